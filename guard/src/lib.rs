@@ -3,6 +3,7 @@
 #![warn(missing_docs)]
 #![allow(dead_code)]
 
+pub mod alloc;
 mod place;
 #[path = "inert/tap.rs"]
 mod tap;

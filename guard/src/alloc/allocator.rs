@@ -1,0 +1,128 @@
+//! The one trait that back ends and adaptors share.
+
+use std::any::type_name;
+
+use super::raw::{ALIGNMENT, Block, Device, LARGEST, Request, Sealed};
+use super::reuse::Reuse;
+use super::{Buffer, Error, Pitched, Pod, pitched};
+use crate::Size;
+
+/// A source of typed buffers. Every buffer starts at a multiple of 256 bytes.
+///
+/// Allocators are handles: a clone shares its memory with the original, on any thread, and a
+/// buffer may outlive them all. The trait is sealed.
+pub trait Allocator: Sealed + Send + Sync {
+    /// Where the memory lives.
+    type Backend: Backend;
+
+    /// The back end at the bottom of this stack of adaptors.
+    fn backend(&self) -> &Self::Backend;
+
+    #[doc(hidden)]
+    fn take_block(&self, request: Request) -> Result<Block<Self::Backend>, Error>;
+
+    #[doc(hidden)]
+    fn reuse(&self) -> Result<Reuse, Error>;
+
+    /// A buffer of `len` elements with unspecified contents: write it before you read it.
+    #[inline]
+    #[track_caller]
+    fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T, Self::Backend>, Error>
+    where
+        Self: Sized,
+    {
+        const {
+            assert!(
+                align_of::<T>() as u64 <= ALIGNMENT,
+                "buffers are aligned to 256 bytes, and this element type needs more"
+            );
+        }
+        let block = match (len as u64).checked_mul(size_of::<T>() as u64) {
+            Some(0) => self.backend().empty(),
+            Some(bytes @ ..=LARGEST) => self.take_block(Request::new(bytes))?,
+            _ => return Err(Error::overflow(len, type_name::<T>())),
+        };
+        Ok(Buffer::new(block, len))
+    }
+
+    /// A buffer of `len` zeros.
+    #[track_caller]
+    fn alloc_zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T, Self::Backend>, Error>
+    where
+        Self: Sized,
+    {
+        let mut buffer = self.alloc(len)?;
+        if !buffer.block.zeroed {
+            buffer.zero()?;
+        }
+        Ok(buffer)
+    }
+
+    /// A buffer that holds a copy of `values`.
+    #[track_caller]
+    fn alloc_from<T: Pod>(&self, values: &[T]) -> Result<Buffer<T, Self::Backend>, Error>
+    where
+        Self: Sized,
+    {
+        let mut buffer = self.alloc(values.len())?;
+        buffer.write(values)?;
+        Ok(buffer)
+    }
+
+    /// A matrix with unspecified contents, in which each row starts at a multiple of 256 bytes.
+    #[track_caller]
+    fn alloc_pitched<T: Pod>(
+        &self,
+        rows: usize,
+        columns: usize,
+    ) -> Result<Pitched<T, Self::Backend>, Error>
+    where
+        Self: Sized,
+    {
+        let (pitch, len) = pitched::layout::<T>(rows, columns)
+            .ok_or_else(|| Error::overflow(format!("{rows} × {columns}"), type_name::<T>()))?;
+        Ok(Pitched::new(self.alloc(len)?, rows, columns, pitch))
+    }
+}
+
+/// An allocator that takes memory from the system: [`Host`](super::Host) or `Cuda`.
+pub trait Backend: Allocator<Backend = Self> + Device + Clone + 'static {
+    /// The device's own figures, which count every process.
+    fn device_memory(&self) -> Result<DeviceMemory, Error>;
+}
+
+/// How full a device is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct DeviceMemory {
+    /// What can still be allocated.
+    pub free: Size,
+    /// The size of the device.
+    pub total: Size,
+}
+
+macro_rules! forward {
+    ($($pointer:ty),*) => {$(
+        impl<A: Allocator + ?Sized> Sealed for $pointer {}
+
+        impl<A: Allocator + ?Sized> Allocator for $pointer {
+            type Backend = A::Backend;
+
+            fn backend(&self) -> &A::Backend {
+                (**self).backend()
+            }
+
+            #[inline]
+            fn take_block(&self, request: Request) -> Result<Block<A::Backend>, Error> {
+                (**self).take_block(request)
+            }
+
+            fn reuse(&self) -> Result<Reuse, Error> {
+                (**self).reuse()
+            }
+        }
+    )*};
+}
+
+forward!(&A, Box<A>, std::sync::Arc<A>);

@@ -1,0 +1,242 @@
+//! What lets a buffer stand in for a `CudaSlice`.
+//!
+//! cudarc orders a slice's uses across streams with two events, which cost more to create than the
+//! rest of a pool hit. So a buffer makes its slice only when a use needs one: a view, or any use
+//! that might be on another stream. Until then all its uses are on the back end's stream.
+
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, RangeBounds};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use cudarc::driver::{
+    CudaSlice, CudaStream, CudaViewMut, DevicePtr, DevicePtrMut, DeviceSlice, LaunchArgs,
+    PushKernelArg, SyncOnDrop, result,
+};
+
+use super::Cuda;
+use crate::alloc::raw::{Block, Device};
+use crate::alloc::{Buffer, Error, Pod};
+
+pub struct Uses<T> {
+    /// It does not own its memory, so it is never dropped and never lent mutably to the user.
+    slice: OnceLock<ManuallyDrop<CudaSlice<T>>>,
+    /// The buffer was used while its stream was being captured.
+    captured: AtomicBool,
+}
+
+impl<T> Default for Uses<T> {
+    #[inline]
+    fn default() -> Self {
+        Self {
+            slice: OnceLock::new(),
+            captured: AtomicBool::new(false),
+        }
+    }
+}
+
+impl<T> Uses<T> {
+    #[inline]
+    pub(super) fn settle(&mut self, block: &mut Block<Cuda>) {
+        block.loan.captured |= *self.captured.get_mut();
+        if let Some(slice) = self.slice.take() {
+            dissolve(slice, block);
+        }
+    }
+}
+
+/// Makes the back end's stream wait for the slice's uses, and destroys its events.
+fn dissolve<T>(slice: ManuallyDrop<CudaSlice<T>>, block: &mut Block<Cuda>) {
+    let cuda = block.owner.backend();
+    let context = cuda.stream.context();
+    if !block.loan.captured && cuda.capturing() {
+        // A view from before the capture may have been used in it.
+        block.loan.captured = true;
+        if context.is_managing_stream_synchronization() {
+            // Waiting for events from outside a capture would break it, so these are abandoned.
+            return;
+        }
+    }
+    cuda.keeping_errors(|| {
+        ManuallyDrop::into_inner(slice).leak();
+        if block.loan.captured {
+            // Nothing can wait for the events of a finished capture, and nothing needs to.
+            let _ = context.check_err();
+        }
+    });
+}
+
+impl<T> Buffer<T, Cuda> {
+    #[inline]
+    fn note_use(&self) {
+        if self.backend().capturing() {
+            self.uses.captured.store(true, Relaxed);
+        }
+    }
+
+    /// Notes a use, and says whether it can go without events.
+    #[inline]
+    fn use_untracked(&self, known_to_be_on_own_stream: bool) -> bool {
+        self.note_use();
+        let context = self.backend().stream.context();
+        !context.is_managing_stream_synchronization()
+            || (known_to_be_on_own_stream && self.uses.slice.get().is_none())
+    }
+
+    fn tracked(&self) -> &CudaSlice<T> {
+        self.uses.slice.get_or_init(|| {
+            let cuda = self.backend();
+            cuda.keeping_errors(|| {
+                // SAFETY: the block holds `len` elements and outlives the slice, which never frees.
+                let slice = unsafe { cuda.stream.upgrade_device_ptr(self.address(), self.len()) };
+                let mut slice = ManuallyDrop::new(slice);
+                // This counts as a write, so other streams wait for the block's earlier uses: the
+                // allocation, the last borrower's work, and this buffer's own untracked work.
+                drop(slice.device_ptr_mut(&cuda.stream));
+                slice
+            })
+        })
+    }
+
+    fn tracked_mut(&mut self) -> &mut CudaSlice<T> {
+        self.tracked();
+        self.uses.slice.get_mut().expect("it was just made")
+    }
+
+    /// A mutable view of the whole buffer.
+    pub fn as_view_mut(&mut self) -> CudaViewMut<'_, T> {
+        self.slice_mut(..)
+    }
+
+    /// A mutable view of a range.
+    ///
+    /// # Panics
+    /// If the range is out of bounds.
+    #[track_caller]
+    pub fn slice_mut(&mut self, bounds: impl RangeBounds<usize>) -> CudaViewMut<'_, T> {
+        self.try_slice_mut(bounds)
+            .expect("the range lies outside the buffer")
+    }
+
+    /// A mutable view of a range, or `None` if it is out of bounds.
+    pub fn try_slice_mut(&mut self, bounds: impl RangeBounds<usize>) -> Option<CudaViewMut<'_, T>> {
+        self.note_use();
+        self.tracked_mut().try_slice_mut(bounds)
+    }
+
+    /// Mutable views of the elements before `mid` and of the rest.
+    ///
+    /// # Panics
+    /// If `mid` is beyond the end.
+    #[track_caller]
+    pub fn split_at_mut(&mut self, mid: usize) -> (CudaViewMut<'_, T>, CudaViewMut<'_, T>) {
+        self.try_split_at_mut(mid)
+            .expect("the split lies outside the buffer")
+    }
+
+    /// Mutable views of the elements before `mid` and of the rest, or `None` if it is beyond the end.
+    pub fn try_split_at_mut(
+        &mut self,
+        mid: usize,
+    ) -> Option<(CudaViewMut<'_, T>, CudaViewMut<'_, T>)> {
+        self.note_use();
+        self.tracked_mut().try_split_at_mut(mid)
+    }
+}
+
+/// For views, and for functions that take `&CudaSlice<T>`.
+impl<T> Deref for Buffer<T, Cuda> {
+    type Target = CudaSlice<T>;
+
+    fn deref(&self) -> &CudaSlice<T> {
+        self.note_use();
+        self.tracked()
+    }
+}
+
+impl<T> DeviceSlice<T> for Buffer<T, Cuda> {
+    fn len(&self) -> usize {
+        Buffer::len(self)
+    }
+
+    fn stream(&self) -> &Arc<CudaStream> {
+        &self.backend().stream
+    }
+}
+
+impl<T> DevicePtr<T> for Buffer<T, Cuda> {
+    #[inline]
+    fn device_ptr<'a>(&'a self, stream: &'a CudaStream) -> (u64, SyncOnDrop<'a>) {
+        // Even on its own stream: another borrower could make the slice before this read is queued.
+        if self.use_untracked(false) {
+            return (self.address(), SyncOnDrop::Record(None));
+        }
+        self.tracked().device_ptr(stream)
+    }
+}
+
+impl<T> DevicePtrMut<T> for Buffer<T, Cuda> {
+    #[inline]
+    fn device_ptr_mut<'a>(&'a mut self, stream: &'a CudaStream) -> (u64, SyncOnDrop<'a>) {
+        if self.use_untracked(*stream == *self.backend().stream) {
+            return (self.address(), SyncOnDrop::Record(None));
+        }
+        self.tracked_mut().device_ptr_mut(stream)
+    }
+}
+
+// SAFETY: the argument is the device address, borrowed for the launch and ordered as a slice's is.
+unsafe impl<'a, 'b: 'a, T> PushKernelArg<&'b Buffer<T, Cuda>> for LaunchArgs<'a> {
+    #[inline]
+    fn arg(&mut self, buffer: &'b Buffer<T, Cuda>) -> &mut Self {
+        if buffer.use_untracked(false) {
+            return self.arg(&buffer.block.loan.address);
+        }
+        self.arg(buffer.tracked())
+    }
+}
+
+// SAFETY: as above.
+unsafe impl<'a, 'b: 'a, T> PushKernelArg<&'b mut Buffer<T, Cuda>> for LaunchArgs<'a> {
+    #[inline]
+    fn arg(&mut self, buffer: &'b mut Buffer<T, Cuda>) -> &mut Self {
+        if buffer.use_untracked(false) {
+            return self.arg(&buffer.block.loan.address);
+        }
+        self.arg(buffer.tracked_mut())
+    }
+}
+
+pub(super) fn zero<T>(buffer: &mut Buffer<T, Cuda>) -> Result<(), Error> {
+    let (cuda, bytes) = (buffer.backend().clone(), buffer.size().get());
+    let (address, _written) = buffer.device_ptr_mut(&cuda.stream);
+    cuda.set_bytes(address, bytes, 0)
+}
+
+pub(super) fn write<T: Pod>(buffer: &mut Buffer<T, Cuda>, values: &[T]) -> Result<(), Error> {
+    if size_of_val(values) != 0 {
+        let stream = buffer.backend().stream.clone();
+        stream.context().bind_to_thread()?;
+        let (address, _written) = buffer.device_ptr_mut(&stream);
+        // SAFETY: the lengths agree, and the driver stages pageable memory before it returns.
+        unsafe { result::memcpy_htod_async(address, values, stream.cu_stream()) }?;
+    }
+    Ok(())
+}
+
+pub(super) fn read<T: Pod>(buffer: &Buffer<T, Cuda>, values: &mut [T]) -> Result<(), Error> {
+    let cuda = buffer.backend();
+    if cuda.capturing() {
+        return Err(Error::Capturing {
+            action: "read a buffer back",
+        });
+    }
+    if size_of_val(values) != 0 {
+        cuda.stream.context().bind_to_thread()?;
+        let (address, _read) = buffer.device_ptr(&cuda.stream);
+        // SAFETY: the lengths agree, and the copy ends before `values` is released.
+        unsafe { result::memcpy_dtoh_async(values, address, cuda.stream.cu_stream()) }?;
+        cuda.stream.synchronize()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,38 @@
+//! Allocators: two back ends, and adaptors that stack on them in any order.
+//!
+//! | Type | Job |
+//! |---|---|
+//! | [`Host`], `Cuda` | Take memory from the heap or the CUDA driver |
+//! | [`GuardedAllocator`] | Panics in the call that would allocate in a steady step |
+//!
+//! ```
+//! use gpu_guard::alloc::{Allocator, GuardedAllocator, Host};
+//!
+//! let gpu = GuardedAllocator::new(Host::new());
+//! let hidden = gpu.alloc_zeros::<f32>(1024)?;
+//! assert_eq!(hidden.len(), 1024);
+//! # Ok::<(), gpu_guard::alloc::Error>(())
+//! ```
+
+mod allocator;
+mod amount;
+mod buffer;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod error;
+mod guarded;
+mod host;
+mod pitched;
+mod raw;
+mod reuse;
+
+pub use allocator::{Allocator, Backend, DeviceMemory};
+pub use amount::Amount;
+pub use buffer::Buffer;
+pub use bytemuck::Pod;
+#[cfg(feature = "cuda")]
+pub use cuda::Cuda;
+pub use error::Error;
+pub use guarded::GuardedAllocator;
+pub use host::Host;
+pub use pitched::Pitched;

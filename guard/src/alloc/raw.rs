@@ -1,0 +1,154 @@
+//! The untyped half of the allocator trait, which only this crate can name.
+
+use std::panic::Location;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::{Backend, Buffer, Error, Pod};
+use crate::{Place, Size};
+
+/// Every block starts at a multiple of this, as the CUDA driver's do.
+pub const ALIGNMENT: u64 = 256;
+
+/// What the driver rounds a direct allocation up to.
+pub const PAGE: u64 = 2 << 20;
+
+/// The largest request. It leaves room to round up without overflow.
+pub const LARGEST: u64 = isize::MAX as u64 - PAGE;
+
+pub trait Sealed {}
+
+/// A request for a block, on its way down a stack of adaptors.
+#[derive(Clone, Copy, Debug)]
+pub struct Request {
+    /// From 1 to [`LARGEST`].
+    pub bytes: u64,
+    /// The user's call.
+    pub site: &'static Location<'static>,
+    /// The back end must ask the guard before it allocates.
+    pub guarded: bool,
+    /// A pool above will carve this block up, and report the pieces instead of the whole.
+    pub region: bool,
+}
+
+impl Request {
+    #[inline]
+    #[track_caller]
+    pub fn new(bytes: u64) -> Self {
+        Self {
+            bytes,
+            site: Location::caller(),
+            guarded: false,
+            region: false,
+        }
+    }
+
+    pub fn size(self) -> Size {
+        Size::bytes(self.bytes)
+    }
+}
+
+/// What an [`Owner`] knows of a block that it handed out.
+#[derive(Clone, Copy, Debug)]
+pub struct Loan {
+    pub address: u64,
+    /// The size that was requested.
+    pub bytes: u64,
+    /// The owner's own note.
+    pub token: usize,
+    /// As in the request.
+    pub region: bool,
+    /// A CUDA graph may hold the address.
+    pub captured: bool,
+}
+
+impl Loan {
+    #[inline]
+    pub fn new(request: Request, address: u64, token: usize) -> Self {
+        Self {
+            address,
+            bytes: request.bytes,
+            token,
+            region: request.region,
+            captured: false,
+        }
+    }
+}
+
+/// Whoever takes a block back.
+pub trait Owner<B>: Send + Sync {
+    fn backend(&self) -> &B;
+
+    /// Work still queued on the block is ordered before later work on the back end's stream.
+    fn give(&self, loan: Loan);
+}
+
+/// Exclusive use of a range of memory, which returns to its owner on drop.
+pub struct Block<B> {
+    pub loan: Loan,
+    pub owner: Arc<dyn Owner<B>>,
+    /// The block was all zeros when it was handed out.
+    pub zeroed: bool,
+}
+
+impl<B> Block<B> {
+    #[inline]
+    pub fn new(loan: Loan, owner: Arc<dyn Owner<B>>) -> Self {
+        Self {
+            loan,
+            owner,
+            zeroed: false,
+        }
+    }
+}
+
+impl<B> Drop for Block<B> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.loan.bytes != 0 {
+            self.owner.give(self.loan);
+        }
+    }
+}
+
+/// What buffers and adaptors need of a back end.
+pub trait Device: Sized {
+    /// What a buffer keeps to order its uses.
+    type Uses<T>: Default + Send + Sync;
+
+    fn place(&self) -> Place;
+
+    /// A block of no bytes. It is never given back.
+    fn empty(&self) -> Block<Self>;
+
+    /// Whether work is being recorded into a graph instead of run.
+    fn capturing(&self) -> bool;
+
+    /// Fails if a freed block cannot be handed out again safely.
+    fn check_reuse(&self) -> Result<(), Error>;
+
+    /// Sets every byte of a block that is not yet in a buffer.
+    fn fill(&self, block: &mut Block<Self>, byte: u8) -> Result<(), Error>;
+
+    fn zero<T: Pod>(buffer: &mut Buffer<T, Self>) -> Result<(), Error>
+    where
+        Self: Backend;
+
+    /// `values` is as long as the buffer.
+    fn write<T: Pod>(buffer: &mut Buffer<T, Self>, values: &[T]) -> Result<(), Error>
+    where
+        Self: Backend;
+
+    /// `values` is as long as the buffer.
+    fn read<T: Pod>(buffer: &Buffer<T, Self>, values: &mut [T]) -> Result<(), Error>
+    where
+        Self: Backend;
+
+    /// Makes a dropped buffer's block fit to give back.
+    fn settle<T>(uses: &mut Self::Uses<T>, block: &mut Block<Self>);
+}
+
+/// Locks a mutex whose data is whole at every point that can unwind.
+#[inline]
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
