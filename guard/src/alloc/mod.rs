@@ -4,6 +4,10 @@
 //! |---|---|
 //! | [`Host`], `Cuda` | Take memory from the heap or the CUDA driver |
 //! | [`GuardedAllocator`] | Panics in the call that would allocate in a steady step |
+//! | [`Pool`] | Carves buffers from large regions, under a cap |
+//! | [`Cache`] | Keeps each buffer for its call site or key |
+//! | [`compare_caching`] | Tests that reuse does not change a computation's results |
+//! | `Budget` | Preallocates and caps for unmodified cudarc and candle |
 //!
 //! ```
 //! use gpu_guard::alloc::{Allocator, GuardedAllocator, Host};
@@ -17,12 +21,15 @@
 mod allocator;
 mod amount;
 mod buffer;
+mod cache;
+mod compare;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod error;
 mod guarded;
 mod host;
 mod pitched;
+mod pool;
 mod raw;
 mod reuse;
 
@@ -30,9 +37,14 @@ pub use allocator::{Allocator, Backend, DeviceMemory};
 pub use amount::Amount;
 pub use buffer::Buffer;
 pub use bytemuck::Pod;
+pub use cache::{Cache, CacheStats};
+pub use compare::{
+    Agreement, CompareError, Difference, Results, Tolerance, Trial, compare_caching,
+};
 #[cfg(feature = "cuda")]
-pub use cuda::Cuda;
+pub use cuda::{Budget, Cuda, DriverPool};
 pub use error::Error;
 pub use guarded::GuardedAllocator;
 pub use host::Host;
 pub use pitched::Pitched;
+pub use pool::{Level, Pool, PoolBuilder, PoolStats};

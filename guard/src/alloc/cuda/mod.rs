@@ -3,6 +3,7 @@
 //! A block belongs to the back end's stream whenever no buffer holds it: whatever was queued on the
 //! block comes before later work on that stream. `buffer.rs` keeps to that on other streams.
 
+mod budget;
 mod buffer;
 
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::{self, CUresult, CUstreamCaptureMode, CUstreamCaptureStatus};
 use cudarc::driver::{CudaStream, DriverError, result};
 
+pub use self::budget::{Budget, DriverPool};
 use super::raw::{Block, Device, Loan, Owner, Request, Sealed};
 use super::reuse::Reuse;
 use super::{Allocator, Backend, Buffer, DeviceMemory, Error, Pod};
@@ -82,6 +84,14 @@ impl Cuda {
         result
     }
 
+    fn full(&self, requested: Size) -> Error {
+        Error::DeviceFull {
+            place: self.place(),
+            requested,
+            memory: self.device_memory().ok(),
+        }
+    }
+
     fn set_bytes(&self, address: u64, bytes: u64, byte: u8) -> Result<(), Error> {
         if bytes != 0 {
             self.stream.context().bind_to_thread()?;
@@ -122,11 +132,11 @@ impl Allocator for Cuda {
                 Loan::new(request, address, 0),
                 Arc::new(self.clone()),
             )),
-            Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => Err(Error::DeviceFull {
-                place,
-                requested,
-                memory: self.device_memory().ok(),
-            }),
+            Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => Err(self
+                .is_stream_ordered(request.region)
+                .then(|| budget::explain_refusal(self, requested))
+                .flatten()
+                .unwrap_or_else(|| self.full(requested))),
             Err(error) => Err(error.into()),
         }
     }

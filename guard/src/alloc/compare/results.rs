@@ -1,0 +1,195 @@
+//! What a run recorded, and how two runs differ.
+
+use std::fmt;
+use std::panic::Location;
+
+use crate::alloc::Error;
+use crate::tap;
+
+/// How far a value may be from that of the run without caching: `absolute + relative × |value|`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tolerance {
+    absolute: f64,
+    relative: f64,
+}
+
+impl Tolerance {
+    /// No difference at all.
+    pub const EXACT: Self = Self::new(0.0, 0.0);
+
+    /// Both parts must be finite and not negative.
+    pub const fn new(absolute: f64, relative: f64) -> Self {
+        Self { absolute, relative }
+    }
+
+    pub(super) fn check(self) -> Result<(), Error> {
+        let is_bad = |part: &f64| !(*part >= 0.0 && part.is_finite());
+        match [self.absolute, self.relative].into_iter().find(is_bad) {
+            Some(part) => Err(Error::invalid(
+                "tolerance",
+                part,
+                "it must be finite and not negative",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn admits(self, off: f64, on: f64) -> bool {
+        if off.is_finite() {
+            (off - on).abs() <= self.absolute + self.relative * off.abs()
+        } else {
+            off == on || (off.is_nan() && on.is_nan())
+        }
+    }
+}
+
+/// The values that one run of [`compare_caching`](super::compare_caching) records, in order.
+#[derive(Debug)]
+pub struct Results(Vec<Record>);
+
+#[derive(Debug)]
+struct Record {
+    name: String,
+    site: &'static Location<'static>,
+    values: Vec<f64>,
+}
+
+impl Record {
+    fn shape(&self) -> String {
+        format!("`{}` with {} values", self.name, self.values.len())
+    }
+}
+
+impl Results {
+    pub(super) fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    /// Records `values` under `name`. A name can be used again, say once a step.
+    #[track_caller]
+    pub fn record<T: Copy + Into<f64>>(&mut self, name: &str, values: &[T]) {
+        let site = Location::caller();
+        tap::unseen(|| {
+            self.0.push(Record {
+                name: name.to_owned(),
+                site,
+                values: values.iter().map(|&value| value.into()).collect(),
+            });
+        });
+    }
+
+    pub(super) fn count(&self) -> u64 {
+        self.0.iter().map(|record| record.values.len() as u64).sum()
+    }
+
+    /// `self` is the run without caching.
+    pub(super) fn first_difference(&self, on: &Self, tolerance: Tolerance) -> Option<Difference> {
+        let longer = if on.0.len() > self.0.len() { on } else { self };
+        longer.0.iter().enumerate().find_map(|(position, record)| {
+            let detail = detail(self.0.get(position), on.0.get(position), tolerance)?;
+            let earlier = &longer.0[..position];
+            Some(Difference {
+                name: record.name.clone(),
+                occurrence: 1 + earlier.iter().filter(|r| r.name == record.name).count(),
+                index: match detail {
+                    Detail::Value { index, .. } => Some(index),
+                    Detail::Shape { .. } => None,
+                },
+                site: record.site,
+                detail,
+            })
+        })
+    }
+}
+
+fn detail(off: Option<&Record>, on: Option<&Record>, tolerance: Tolerance) -> Option<Detail> {
+    let (off, on) = match (off, on) {
+        (Some(a), Some(b)) if a.name == b.name && a.values.len() == b.values.len() => (a, b),
+        _ => {
+            let shape = |record: Option<&Record>| record.map_or("nothing".into(), Record::shape);
+            let (off, on) = (shape(off), shape(on));
+            return Some(Detail::Shape { off, on });
+        }
+    };
+    let len = off.values.len();
+    let mut differing = (0..len).filter(|&i| !tolerance.admits(off.values[i], on.values[i]));
+    let index = differing.next()?;
+    Some(Detail::Value {
+        index,
+        off: off.values[index],
+        on: on.values[index],
+        count: 1 + differing.count(),
+        len,
+    })
+}
+
+/// The first place where two runs differ. `Display` prints the report.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Difference {
+    /// The name that the values were recorded under.
+    pub name: String,
+    /// Which record of that name, from 1.
+    pub occurrence: usize,
+    /// The first element that differs, or `None` if the runs recorded different names or lengths.
+    pub index: Option<usize>,
+    /// The call that recorded it.
+    pub site: &'static Location<'static>,
+    detail: Detail,
+}
+
+#[derive(Clone, Debug)]
+enum Detail {
+    Value {
+        index: usize,
+        off: f64,
+        on: f64,
+        count: usize,
+        len: usize,
+    },
+    Shape {
+        off: String,
+        on: String,
+    },
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, occurrence) = (&self.name, self.occurrence);
+        writeln!(
+            f,
+            "gpu-guard: caching changes `{name}` (record {occurrence} of that name)"
+        )?;
+        writeln!(f, "  --> {}", self.site)?;
+        match &self.detail {
+            Detail::Value {
+                index,
+                off,
+                on,
+                count,
+                len,
+            } => {
+                writeln!(
+                    f,
+                    "   = element {index} is {off} with caching off, and {on} with it on"
+                )?;
+                writeln!(f, "   = {count} of its {len} values differ")?;
+                if on.is_nan() {
+                    writeln!(f, "   = note: recycled buffers were filled with NaN")?;
+                }
+            }
+            Detail::Shape { off, on } => {
+                writeln!(
+                    f,
+                    "   = it recorded {off} with caching off, and {on} with it on"
+                )?;
+            }
+        }
+        write!(
+            f,
+            "   = help: look for a buffer from `alloc` that is read before it is written, and use \
+             `alloc_zeros`;\n           if the computation is not deterministic, seed it or widen \
+             the tolerance"
+        )
+    }
+}

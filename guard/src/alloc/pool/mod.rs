@@ -1,0 +1,257 @@
+//! A pool that carves blocks from large regions. This file is the path of a hit.
+
+mod arena;
+mod builder;
+mod classes;
+mod plan;
+mod regions;
+mod stats;
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use slab::Slab;
+
+use self::arena::Arena;
+pub use self::builder::PoolBuilder;
+use self::regions::{Region, Release};
+pub use self::stats::{Level, PoolStats};
+use super::raw::{ALIGNMENT, Block, Loan, Owner, Request, Sealed, lock};
+use super::reuse::Reuse;
+use super::{Allocator, Backend, Error};
+use crate::{Place, Size, tap};
+
+/// Carves buffers from large regions, and takes them back without a call to the driver.
+///
+/// A guard exempts hits from its allocation check, and still sees lent bytes grow. The regions are
+/// freed when the pool, its clones and all its buffers are gone.
+///
+/// ```
+/// use gpu_guard::Size;
+/// use gpu_guard::alloc::{Allocator, Host, Pool};
+///
+/// let pool = Pool::builder(Host::new())
+///     .preallocate(Size::mib(8))
+///     .cap(Size::mib(64))
+///     .build()?;
+/// for _ in 0..100 {
+///     let _hidden = pool.alloc::<f32>(1 << 20)?;
+/// }
+/// assert_eq!(pool.stats().driver_calls, 1);
+/// # Ok::<(), gpu_guard::alloc::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Pool<B: Backend>(Arc<Shared<B>>);
+
+struct Shared<B: Backend> {
+    inner: Box<dyn Allocator<Backend = B>>,
+    backend: B,
+    place: Place,
+    reuse: Reuse,
+    cap: u64,
+    allow_growth: bool,
+    memory_factor: Option<f64>,
+    /// Never held across a call to `inner` or to the guard.
+    state: Mutex<State<B>>,
+    /// Held, before `state`, while regions come and go, so that threads that miss together cannot
+    /// pass the cap. Hits and frees don't wait for it.
+    resizing: Mutex<()>,
+}
+
+struct State<B> {
+    arena: Arena,
+    regions: Vec<Region<B>>,
+    /// With reuse off, there are no regions, and each loan is a whole block from below.
+    whole: Slab<Block<B>>,
+    captured: Vec<Loan>,
+    /// The bytes that were preallocated and precached.
+    reserved: u64,
+    stats: PoolStats,
+}
+
+#[inline]
+fn rounded(bytes: u64) -> u64 {
+    bytes.next_multiple_of(ALIGNMENT)
+}
+
+impl<B> State<B> {
+    fn new() -> Self {
+        Self {
+            arena: Arena::new(),
+            regions: Vec::new(),
+            whole: Slab::new(),
+            captured: Vec::new(),
+            reserved: 0,
+            stats: PoolStats::default(),
+        }
+    }
+
+    #[inline]
+    fn carve(&mut self, request: Request) -> Option<Loan> {
+        let taken = self.arena.take(rounded(request.bytes))?;
+        Some(self.lend(request, taken.address, taken.id as usize))
+    }
+
+    #[inline]
+    fn lend(&mut self, request: Request, address: u64, token: usize) -> Loan {
+        self.stats.requested.raise(request.bytes);
+        self.stats.in_use.raise(rounded(request.bytes));
+        Loan::new(request, address, token)
+    }
+}
+
+impl<B: Backend> Shared<B> {
+    /// Runs bookkeeping, whose own heap use is not the program's.
+    #[inline]
+    fn with_state<R>(&self, work: impl FnOnce(&mut State<B>) -> R) -> R {
+        tap::unseen(|| work(&mut lock(&self.state)))
+    }
+
+    /// With reuse off, the allocator below reports the block, and it must count once.
+    #[inline]
+    fn reports(&self, loan: Loan) -> bool {
+        !loan.region && !self.reuse.is_off()
+    }
+
+    #[inline]
+    fn take_back(&self, loan: Loan) {
+        if self.reuse.is_off() {
+            return self.free_whole(loan);
+        }
+        self.with_state(|state| {
+            state.stats.requested.lower(loan.bytes);
+            state.stats.in_use.lower(rounded(loan.bytes));
+            state.arena.give(loan.token as u32);
+        });
+    }
+}
+
+impl<B: Backend> Pool<B> {
+    /// A pool that starts empty and grows on demand.
+    pub fn new(inner: impl Allocator<Backend = B> + 'static) -> Result<Self, Error> {
+        Self::builder(inner).build()
+    }
+
+    /// Starts the settings of a pool that takes its regions from `inner`.
+    pub fn builder<A: Allocator<Backend = B> + 'static>(inner: A) -> PoolBuilder<A> {
+        PoolBuilder::new(inner)
+    }
+
+    /// The pool's figures, and the device's.
+    pub fn stats(&self) -> PoolStats {
+        let device = self.0.backend.device_memory().ok();
+        self.0.with_state(|state| {
+            let mut stats = state.stats;
+            for loan in &state.captured {
+                stats.requested.lower(loan.bytes);
+                stats.captured += Size::bytes(rounded(loan.bytes));
+            }
+            PoolStats {
+                largest_free: Size::bytes(state.arena.largest_free()),
+                regions: state.regions.len() + state.whole.len(),
+                device,
+                ..stats
+            }
+        })
+    }
+
+    /// Frees the regions that hold no buffer, and returns their size. It waits for the stream. It
+    /// frees nothing in a pool that may not grow, or while the stream is being captured.
+    pub fn trim(&self) -> Size {
+        if !self.0.allow_growth || self.0.backend.capturing() {
+            return Size::ZERO;
+        }
+        let _resizing = lock(&self.0.resizing);
+        Size::bytes(self.0.release_idle(Release::All))
+    }
+
+    /// Makes the blocks that were kept for CUDA graphs free again.
+    ///
+    /// # Safety
+    /// No graph that was captured with those blocks may be running, or be launched again.
+    pub unsafe fn release_captured(&self) {
+        for loan in self
+            .0
+            .with_state(|state| std::mem::take(&mut state.captured))
+        {
+            self.0.give(Loan {
+                captured: false,
+                ..loan
+            });
+        }
+    }
+}
+
+impl<B: Backend> Sealed for Pool<B> {}
+
+impl<B: Backend> Allocator for Pool<B> {
+    type Backend = B;
+
+    fn backend(&self) -> &B {
+        &self.0.backend
+    }
+
+    #[inline]
+    fn take_block(&self, request: Request) -> Result<Block<B>, Error> {
+        let pool = &self.0;
+        let hit = pool.with_state(|state| {
+            state.stats.calls += 1;
+            state.carve(request)
+        });
+        let loan = match hit {
+            Some(loan) => loan,
+            None => pool.miss(request)?,
+        };
+        let mut block = Block::new(loan, pool.clone());
+        if pool.reports(loan) {
+            tap::lent(pool.place, loan.address, request.size());
+        }
+        pool.reuse.recycle(&mut block)?;
+        Ok(block)
+    }
+
+    fn reuse(&self) -> Result<Reuse, Error> {
+        Ok(self.0.reuse.clone())
+    }
+}
+
+impl<B: Backend> Owner<B> for Shared<B> {
+    fn backend(&self) -> &B {
+        &self.backend
+    }
+
+    fn give(&self, loan: Loan) {
+        // To a guard too, a block that a graph may use is still lent.
+        if loan.captured {
+            return self.with_state(|state| state.captured.push(loan));
+        }
+        if self.reports(loan) {
+            tap::freeing(self.place, loan.address);
+        }
+        self.take_back(loan);
+    }
+}
+
+impl<B: Backend> Drop for Shared<B> {
+    /// A pool or cache below must keep for graphs what this pool was keeping.
+    fn drop(&mut self) {
+        for loan in self.with_state(|state| std::mem::take(&mut state.captured)) {
+            if self.reports(loan) {
+                tap::freeing(self.place, loan.address);
+            }
+            self.with_state(|state| {
+                let regions = state.regions.iter_mut().map(|region| &mut region.block);
+                for block in regions.chain(state.whole.iter_mut().map(|(_, block)| block)) {
+                    let Loan { address, bytes, .. } = block.loan;
+                    block.loan.captured |= (address..address + bytes).contains(&loan.address);
+                }
+            });
+        }
+    }
+}
+
+impl<B: Backend> fmt::Debug for Pool<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Pool").field(&self.stats()).finish()
+    }
+}

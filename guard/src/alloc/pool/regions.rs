@@ -1,0 +1,264 @@
+//! How a pool's regions come and go: growth, the cap, the memory factor and running out.
+
+use std::time::Instant;
+
+use super::{Shared, State, rounded};
+use crate::alloc::raw::{Block, Loan, PAGE, Request, lock};
+use crate::alloc::{Backend, Error};
+use crate::{Layer, Size};
+
+pub(super) struct Region<B> {
+    pub block: Block<B>,
+    /// The user asked for it ahead of need.
+    reserved: bool,
+}
+
+/// Which idle regions to release.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Release {
+    All,
+    Grown,
+}
+
+impl<B> State<B> {
+    fn held(&self) -> u64 {
+        self.stats.held.current.get()
+    }
+
+    fn add_region(&mut self, block: Block<B>, reserved: bool) {
+        self.arena.add_region(block.loan.address, block.loan.bytes);
+        self.stats.held.raise(block.loan.bytes);
+        self.regions.push(Region { block, reserved });
+    }
+
+    /// 2 MiB, doubled for each grown region that is still held. Regions that were cut short don't
+    /// make it run ahead of the pool's size.
+    fn next_region(&self) -> u64 {
+        let grown = self.regions.iter().filter(|region| !region.reserved);
+        let doubled = PAGE << grown.count().min(32);
+        doubled.min(whole_pages(self.held()) + PAGE)
+    }
+}
+
+fn whole_pages(bytes: u64) -> u64 {
+    bytes - bytes % PAGE
+}
+
+impl<B: Backend> Shared<B> {
+    #[cold]
+    pub(super) fn miss(&self, request: Request) -> Result<Loan, Error> {
+        let _resizing = lock(&self.resizing);
+        // Another thread may have added a region meanwhile.
+        if let Some(loan) = self.with_state(|state| state.carve(request)) {
+            return Ok(loan);
+        }
+        self.with_state(|state| state.stats.misses += 1);
+        if self.reuse.is_off() {
+            return self.lend_whole(request);
+        }
+        match self.grow(request) {
+            Ok(block) => Ok(self.with_state(|state| {
+                state.add_region(block, false);
+                state.carve(request).expect("the new region fits it")
+            })),
+            // Or another thread may have freed a block.
+            Err(error) => self.with_state(|state| state.carve(request)).ok_or(error),
+        }
+    }
+
+    /// Adds a region ahead of need: of the request's size, or `preferred` if there is room for that.
+    pub(super) fn reserve(&self, request: Request, preferred: u64) -> Result<Size, Error> {
+        if request.bytes == 0 {
+            return Ok(Size::ZERO);
+        }
+        let _resizing = lock(&self.resizing);
+        let taken = self.with_state(|state| match self.reuse.is_off() {
+            true => state.reserved,
+            false => state.held(),
+        });
+        let bytes = preferred.min(self.cap - taken);
+        if bytes < request.bytes {
+            return Err(self.cap_reached(request, taken, self.cap));
+        }
+        let block = match self.reuse.is_off() {
+            true => None,
+            false => Some(self.take_region(request, bytes)?),
+        };
+        Ok(self.with_state(|state| {
+            state.reserved = (state.reserved + bytes).min(self.cap);
+            block.map_or(Size::ZERO, |block| {
+                state.add_region(block, true);
+                Size::bytes(bytes)
+            })
+        }))
+    }
+
+    /// A region that fits the request: as large as planned, or as large as can be had.
+    fn grow(&self, request: Request) -> Result<Block<B>, Error> {
+        let need = rounded(request.bytes);
+        if !self.allow_growth {
+            return Err(self.at_limit(request, self.with_state(|state| state.held())));
+        }
+        let (held, in_use) = self.with_state(|s| (s.held(), s.stats.in_use.current.get()));
+        if need > self.cap - in_use {
+            return Err(self.cap_reached(request, in_use, self.cap));
+        }
+        self.check_not_capturing()?;
+        if need > self.cap - held {
+            self.release_idle(Release::All);
+        }
+        let mut bytes = self.plan_region(need);
+        if bytes < need {
+            return Err(self.at_limit(request, self.cap));
+        }
+        loop {
+            let refusal = match self.take_region(request, bytes) {
+                Err(error) if error.is_out_of_memory() => error,
+                other => return other,
+            };
+            if self.release_idle(Release::All) != 0 {
+                continue;
+            }
+            if bytes == need {
+                return Err(self.refused(request, refusal));
+            }
+            bytes = whole_pages(bytes / 2).max(need);
+        }
+    }
+
+    /// The size of the next region. It is below `need` if the cap leaves no room.
+    fn plan_region(&self, need: u64) -> u64 {
+        let least = need.next_multiple_of(PAGE);
+        let wanted = |state: &mut State<B>| state.next_region().max(least);
+        let within_factor = |state: &mut State<B>| {
+            let in_use = state.stats.in_use;
+            let peak = in_use.peak.get().max(in_use.current.get() + need);
+            let bound = self.memory_factor.map(|f| (peak as f64 * f) as u64);
+            whole_pages(bound.unwrap_or(u64::MAX).saturating_sub(state.held()))
+        };
+        if self.with_state(|state| within_factor(state) < least) {
+            self.release_idle(Release::Grown);
+        }
+        self.with_state(|state| {
+            let bytes = wanted(state).min(within_factor(state)).max(least);
+            bytes.min(self.cap - state.held())
+        })
+    }
+
+    /// Returns the bytes released. The caller holds `resizing`.
+    pub(super) fn release_idle(&self, which: Release) -> u64 {
+        let idle: Vec<_> = self.with_state(|State { regions, arena, .. }| {
+            let is_idle = |region: &mut Region<B>| {
+                (which == Release::All || !region.reserved)
+                    && arena.remove_if_idle(region.block.loan.address)
+            };
+            regions.extract_if(.., is_idle).collect()
+        });
+        let mut released = 0;
+        for Region { block, .. } in idle {
+            let bytes = block.loan.bytes;
+            self.with_state(|state| state.stats.held.lower(bytes));
+            self.timed(|| drop(block));
+            released += bytes;
+        }
+        released
+    }
+
+    fn take_region(&self, request: Request, bytes: u64) -> Result<Block<B>, Error> {
+        self.check_not_capturing()?;
+        self.timed(|| {
+            self.inner.take_block(Request {
+                bytes,
+                region: true,
+                ..request
+            })
+        })
+    }
+
+    /// With reuse off: passes the request down, under the same limits.
+    fn lend_whole(&self, request: Request) -> Result<Loan, Error> {
+        let (held, reserved) = self.with_state(|state| (state.held(), state.reserved));
+        let limit = if self.allow_growth {
+            self.cap
+        } else {
+            reserved
+        };
+        if rounded(request.bytes) > limit - held {
+            return Err(self.cap_reached(request, held, limit));
+        }
+        self.check_not_capturing()?;
+        let block = self.timed(|| self.inner.take_block(request))?;
+        Ok(self.with_state(|state| {
+            let address = block.loan.address;
+            let token = state.whole.insert(block);
+            state.stats.held.raise(rounded(request.bytes));
+            state.lend(request, address, token)
+        }))
+    }
+
+    #[cold]
+    pub(super) fn free_whole(&self, loan: Loan) {
+        let block = self.with_state(|state| state.whole.remove(loan.token));
+        self.timed(|| drop(block));
+        self.with_state(|state| {
+            state.stats.requested.lower(loan.bytes);
+            state.stats.in_use.lower(rounded(loan.bytes));
+            state.stats.held.lower(rounded(loan.bytes));
+        });
+    }
+
+    fn timed<R>(&self, call: impl FnOnce() -> R) -> R {
+        let start = Instant::now();
+        let result = call();
+        let time = start.elapsed();
+        self.with_state(|state| {
+            state.stats.driver_calls += 1;
+            state.stats.driver_time += time;
+        });
+        result
+    }
+
+    fn check_not_capturing(&self) -> Result<(), Error> {
+        if !self.backend.capturing() {
+            return Ok(());
+        }
+        Err(Error::Capturing {
+            action: "add memory to a pool",
+        })
+    }
+
+    fn cap_reached(&self, request: Request, in_use: u64, limit: u64) -> Error {
+        Error::CapReached {
+            place: self.place.at(Layer::Held),
+            requested: request.size(),
+            in_use: Size::bytes(in_use),
+            cap: Size::bytes(limit),
+        }
+    }
+
+    /// `Fragmented`, if the request would fit were the free bytes below `limit` in one piece.
+    fn fragmented(&self, request: Request, limit: u64) -> Option<Error> {
+        self.with_state(|state| {
+            let free = limit.saturating_sub(state.stats.in_use.current.get());
+            let room = limit.saturating_sub(state.held());
+            (free >= rounded(request.bytes)).then(|| Error::Fragmented {
+                place: self.place.at(Layer::Held),
+                requested: request.size(),
+                free: Size::bytes(free),
+                largest: Size::bytes(state.arena.largest_free().max(room)),
+            })
+        })
+    }
+
+    fn at_limit(&self, request: Request, limit: u64) -> Error {
+        self.fragmented(request, limit).unwrap_or_else(|| {
+            let in_use = self.with_state(|state| state.stats.in_use.current.get());
+            self.cap_reached(request, in_use, limit)
+        })
+    }
+
+    fn refused(&self, request: Request, refusal: Error) -> Error {
+        let held = self.with_state(|state| state.held());
+        self.fragmented(request, held).unwrap_or(refusal)
+    }
+}
