@@ -3,6 +3,7 @@
 mod arena;
 mod builder;
 mod classes;
+mod forecast;
 mod plan;
 mod regions;
 mod stats;

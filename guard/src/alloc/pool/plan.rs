@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use super::arena::Arena;
+use super::forecast::{Event, forecast};
 use super::{Pool, rounded};
 use crate::alloc::raw::{ALIGNMENT, LARGEST, PAGE, Request};
 use crate::alloc::{Backend, Error};
-use crate::warm_up::Demand;
-use crate::{Layer, Place, Size, WarmUp, tap};
+use crate::{Size, WarmUp, tap};
 
 /// An arena whose newest region is as large as can be.
 struct DryRun {
@@ -34,19 +34,15 @@ impl DryRun {
         Ok(taken.id)
     }
 
-    fn replay(&mut self, demands: &[Demand], wanted: Place) -> Result<(), Error> {
+    fn replay(&mut self, events: impl Iterator<Item = Event>) -> Result<(), Error> {
         let mut live = HashMap::new();
-        for &demand in demands {
-            match demand {
-                Demand::Take { block, place, size } if place == wanted && size != Size::ZERO => {
-                    live.insert(block, self.take(size)?);
-                }
-                Demand::Give { block } => {
-                    if let Some(id) = live.remove(&block) {
-                        self.arena.give(id);
-                    }
-                }
-                Demand::Take { .. } => {}
+        for event in events {
+            match event {
+                Event::Take { block, size } => drop(live.insert(block, self.take(size)?)),
+                Event::Give { block } => live
+                    .remove(&block)
+                    .into_iter()
+                    .for_each(|id| self.arena.give(id)),
             }
         }
         Ok(())
@@ -65,6 +61,9 @@ impl<B: Backend> Pool<B> {
     /// Makes room for the steps that a guard recorded, beside the buffers that are live now, so that
     /// steps like them never miss. Returns the size of the region that it added.
     ///
+    /// The size is exact if each step frees what it takes. If blocks pass from step to step, it comes
+    /// from a simulation of further steps, with room for those blocks once more.
+    ///
     /// It uses what pools lent on this device during the record, or, if they lent nothing, all that
     /// was allocated there. With the guard off, the record is empty and nothing is added.
     #[track_caller]
@@ -75,13 +74,15 @@ impl<B: Backend> Pool<B> {
                          shorten it, or size the pool with `preallocate`",
             });
         }
-        let lent = self.0.place;
-        let is_lent = |d: &Demand| matches!(d, Demand::Take { place, .. } if *place == lent);
-        let place = match warm_up.demands.iter().any(is_lent) {
-            true => lent,
-            false => lent.at(Layer::Held),
-        };
-        self.make_room(|run| run.replay(&warm_up.demands, place))
+        self.make_room(|run| {
+            let (events, carried) = forecast(&warm_up.demands, self.0.place);
+            run.replay(events)?;
+            if run.extent != 0 {
+                // Where blocks outlive their step the forecast is a guess, and this covers its error.
+                run.extent = run.extent.saturating_add(carried.get()).min(LARGEST);
+            }
+            Ok(())
+        })
     }
 
     #[track_caller]
