@@ -71,6 +71,11 @@ impl Place {
     pub(crate) const fn at(self, layer: Layer) -> Self {
         Self { layer, ..self }
     }
+
+    /// Whether its figures are numbers of graphs rather than bytes.
+    pub(crate) const fn counts_graphs(self) -> bool {
+        matches!(self.layer, Layer::Graphs | Layer::ExecutableGraphs)
+    }
 }
 
 impl fmt::Display for Place {

@@ -1,0 +1,200 @@
+//! One guard's figures for one place: the growth and spike checks.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::judge::Phase;
+use super::rise::Rises;
+use super::site::Moments;
+use super::{Block, Cause, Claim, Level, Rules, Site, StackId, StepId, Worker, level, size};
+use crate::{Place, Usage};
+
+#[derive(Clone, Debug)]
+pub(super) struct Account {
+    pub place: Place,
+    /// The live bytes of all the guard's steps, open ones included.
+    live: Level,
+    peak: Level,
+    /// What freed blocks from before the guard have made up for, ever and since `ceiling` was set.
+    offset: Level,
+    recent_offset: Level,
+    /// The baseline's highest figure, and the step that set it. `None` just after re-arming.
+    ceiling: Option<(Level, StepId)>,
+    rises: Rises,
+    open: Vec<Tally>,
+    sites: FxHashMap<StackId, Site>,
+    now: Moments,
+}
+
+/// What an open step has done to an account.
+#[derive(Clone, Copy, Debug, Default)]
+struct Tally {
+    step: StepId,
+    /// The live bytes, less those at the step's start.
+    level: Level,
+    peak: Level,
+    /// The step's own blocks that are live.
+    own: Level,
+    freed_from_before: Level,
+}
+
+impl Account {
+    pub fn new(place: Place) -> Self {
+        Self {
+            place,
+            live: 0,
+            peak: 0,
+            offset: 0,
+            recent_offset: 0,
+            ceiling: Some((0, StepId(0))),
+            rises: Rises::default(),
+            open: Vec::new(),
+            sites: FxHashMap::default(),
+            now: Moments::default(),
+        }
+    }
+
+    fn tally(&mut self, step: StepId) -> &mut Tally {
+        let index = self
+            .open
+            .iter()
+            .position(|tally| tally.step == step)
+            .unwrap_or_else(|| {
+                self.now.start += 1;
+                self.now.peak += 1;
+                self.open.push(Tally {
+                    step,
+                    ..Tally::default()
+                });
+                self.open.len() - 1
+            });
+        &mut self.open[index]
+    }
+
+    pub fn allocate(&mut self, block: &Block, claim: Claim, phase: Phase, worker: Option<&Worker>) {
+        let bytes = level(block.size);
+        let tally = self.tally(claim.step);
+        tally.level += bytes;
+        tally.own += bytes;
+        let (reached, is_peak) = (tally.level, tally.level > tally.peak);
+        tally.peak = tally.peak.max(reached);
+        self.live += bytes;
+        self.peak = self.peak.max(self.live);
+        if phase != Phase::Steady {
+            self.rises.allocate(claim, bytes, reached);
+        }
+        let site = self.sites.entry(block.stack);
+        let site = site.or_insert_with(|| Site::new(block.stack, claim.step));
+        site.note(self.now);
+        site.allocate(block, claim.step, phase == Phase::WarmUp, worker);
+        self.now.peak += u64::from(is_peak);
+    }
+
+    /// `during` is the open step whose level the free lowers, if its own step has ended.
+    pub fn free(&mut self, block: &Block, claim: Claim, during: Option<StepId>) {
+        let bytes = level(block.size);
+        self.live -= bytes;
+        if let Some(tally) = self.open.iter_mut().find(|tally| tally.step == claim.step) {
+            tally.own -= bytes;
+            tally.level -= bytes;
+        } else if let Some(step) = during {
+            self.tally(step).level -= bytes;
+        }
+        self.rises.free(claim);
+        if let Some(site) = self.sites.get_mut(&block.stack) {
+            site.note(self.now);
+            site.free(block);
+        }
+    }
+
+    pub fn free_from_before(&mut self, block: &Block, step: StepId) {
+        self.tally(step).freed_from_before += level(block.size);
+    }
+
+    /// What growth is judged on. The blocks of steps that are still open have not survived yet.
+    fn figure(&self) -> Level {
+        self.live - self.open.iter().map(|tally| tally.own).sum::<Level>() - self.offset
+    }
+
+    /// Takes a step off the books and returns its rise, if it touched this account.
+    pub fn close(&mut self, step: StepId) -> Option<Level> {
+        let index = self.open.iter().position(|tally| tally.step == step)?;
+        let tally = self.open.swap_remove(index);
+        let offset = tally.freed_from_before.min(tally.level.max(0));
+        self.offset += offset;
+        self.recent_offset += offset;
+        Some(tally.peak - offset)
+    }
+
+    /// Adds a step that has just closed to the baseline.
+    pub fn learn(&mut self, step: StepId, phase: Phase) {
+        for site in self.sites.values_mut() {
+            site.note(self.now);
+            let transient = site.at_peak.bytes - site.at_start.bytes.max(site.live.bytes);
+            site.baseline_rise = site.baseline_rise.max(transient);
+            if phase == Phase::WarmUp {
+                site.warm_up_kept = site.live.blocks;
+            }
+        }
+        if self
+            .ceiling
+            .is_none_or(|(ceiling, _)| self.figure() >= ceiling)
+        {
+            self.rebase(step);
+        }
+    }
+
+    /// Judges a steady step that has just closed: growth first, then the spike.
+    pub fn judge(&mut self, rise: Level, rules: &Rules) -> [Option<Cause>; 2] {
+        let growth = self.ceiling.and_then(|(ceiling, since)| {
+            let excess = size(self.figure() - ceiling);
+            let offset = size(self.recent_offset);
+            (excess >= rules.large(self.place)).then_some(Cause::Growth {
+                excess,
+                since,
+                offset,
+            })
+        });
+        let spike = rules.headroom(self.place).and_then(|headroom| {
+            let baseline = self.rises.exceeded_by(rise, level(headroom))?;
+            Some(Cause::Spike {
+                rise: size(rise),
+                baseline: size(baseline),
+            })
+        });
+        [growth, spike]
+    }
+
+    /// Makes the present level the one that growth is measured from.
+    pub fn rebase(&mut self, step: StepId) {
+        self.ceiling = Some((self.figure(), step));
+        self.recent_offset = 0;
+        for site in self.sites.values_mut() {
+            site.baseline = site.live;
+        }
+    }
+
+    pub fn rearm(&mut self) {
+        self.ceiling = None;
+        self.rises = Rises::default();
+        for site in self.sites.values_mut() {
+            site.baseline_rise = 0;
+        }
+    }
+
+    pub fn sites(&mut self) -> Arc<[Site]> {
+        self.sites.values_mut().for_each(|site| site.note(self.now));
+        let mut sites: Vec<Site> = self.sites.values().cloned().collect();
+        sites.sort_by_key(|site| site.stack);
+        sites.into()
+    }
+
+    pub fn usage(&self) -> Usage {
+        Usage {
+            place: self.place,
+            live: size(self.live),
+            peak: size(self.peak),
+        }
+    }
+}

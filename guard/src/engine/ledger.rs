@@ -1,0 +1,85 @@
+//! The live blocks, and which guards count each.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Address, Block, Claim, GuardId, Judge, StepId};
+
+/// A handle on a guard: behind a lock in a live program, plain in a replay.
+pub(crate) trait Seat: Clone {
+    fn id(&self) -> GuardId;
+
+    /// Calls `visit` with the guard's judge, unless the guard has ended, and with the guards that
+    /// took over its warm-up.
+    fn visit<R>(&self, visit: impl FnOnce(Option<&mut Judge>, &[Self]) -> R) -> R;
+}
+
+#[derive(Debug)]
+pub(crate) struct Entry<S> {
+    pub block: Block,
+    pub claims: SmallVec<[(S, Claim); 1]>,
+}
+
+impl<S: Seat> Entry<S> {
+    /// Tells every guard concerned that the block was freed. `during` are the steps that the
+    /// freeing thread's allocations would belong to.
+    pub fn release(&self, during: &[(S, StepId)]) {
+        let step_of = |seat: &S| {
+            let mut steps = during.iter();
+            steps
+                .find(|(open, _)| open.id() == seat.id())
+                .map(|&(_, step)| step)
+        };
+        let mut told = SmallVec::<[GuardId; 4]>::new();
+        for (seat, claim) in &self.claims {
+            told.push(seat.id());
+            let heirs = seat.visit(|judge, heirs| {
+                if let Some(judge) = judge {
+                    judge.free(&self.block, *claim, step_of(seat));
+                }
+                heirs.to_vec()
+            });
+            for heir in heirs {
+                heir.visit(|judge, _| {
+                    if let Some(judge) = judge.filter(|judge| judge.inherited(*claim)) {
+                        judge.free(&self.block, *claim, step_of(&heir));
+                        told.push(heir.id());
+                    }
+                });
+            }
+        }
+        for (seat, step) in during {
+            let from_before = self.block.epoch < seat.id() && !self.block.marks.allowed;
+            if from_before && !told.contains(&seat.id()) {
+                seat.visit(|judge, _| judge.map(|judge| judge.offset(&self.block, *step)));
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Ledger<S> {
+    entries: FxHashMap<Address, Entry<S>>,
+}
+
+impl<S> Ledger<S> {
+    pub const fn new() -> Self {
+        Self {
+            entries: FxHashMap::with_hasher(rustc_hash::FxBuildHasher),
+        }
+    }
+
+    /// Returns the entry that had the address. Its free went unseen, as when a context is
+    /// destroyed, so the caller releases it now.
+    pub fn insert(&mut self, address: Address, entry: Entry<S>) -> Option<Entry<S>> {
+        self.entries.insert(address, entry)
+    }
+
+    pub fn remove(&mut self, address: Address) -> Option<Entry<S>> {
+        self.entries.remove(&address)
+    }
+
+    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
+        self.entries.values().map(|entry| &entry.block)
+    }
+}

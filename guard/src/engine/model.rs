@@ -1,0 +1,371 @@
+//! Holds the engine against a naive model of the rules, which keeps the whole history and works
+//! every figure out from scratch.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+use crate::{Layer, Memory, Place, Rule, Spike};
+
+const PLACES: [Place; 3] = [
+    Place::device(0),
+    Place::device(0).at(Layer::Lent),
+    Place::HEAP,
+];
+
+#[derive(Clone, Copy, Debug)]
+enum Op {
+    Allocate {
+        place: usize,
+        size: u64,
+        allowed: bool,
+    },
+    Free(prop::sample::Index),
+}
+
+#[derive(Clone, Debug)]
+struct Program {
+    before: Vec<Op>,
+    /// Each step, and what happens after it.
+    steps: Vec<(Vec<Op>, Vec<Op>)>,
+    /// How many of the steps a `#[warm_up]` runs.
+    handed_over: usize,
+    rules: Rules,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Verdict {
+    Allocation(Place, u64),
+    Growth(Place, Level),
+    Spike(Place, Level, Level),
+}
+
+fn programs() -> impl Strategy<Value = Program> {
+    let op = || {
+        prop_oneof![
+            (0..PLACES.len(), 1..24u64, prop::bool::weighted(0.1)).prop_map(
+                |(place, size, allowed)| Op::Allocate {
+                    place,
+                    size,
+                    allowed
+                }
+            ),
+            any::<prop::sample::Index>().prop_map(Op::Free),
+        ]
+    };
+    let ops = |most| prop::collection::vec(op(), 0..most);
+    let spike = prop_oneof![
+        Just(Spike::Threshold),
+        Just(Spike::Off),
+        (0..20u64).prop_map(|bytes| Spike::Headroom(bytes.into()))
+    ];
+    let rules = (
+        any::<bool>(),
+        prop::option::of(0..4u64),
+        0..20u64,
+        spike,
+        prop::bool::weighted(0.2),
+    )
+        .prop_map(|(strict, warmup, threshold, spike, only_device)| Rules {
+            rule: if strict { Rule::Strict } else { Rule::NoGrowth },
+            warmup,
+            threshold: threshold.into(),
+            spike,
+            memory: only_device.then(|| vec![Memory::Device]),
+        });
+    (
+        ops(20),
+        prop::collection::vec((ops(12), ops(3)), 3..14),
+        0..3usize,
+        rules,
+    )
+        .prop_map(|(before, steps, handed_over, rules)| Program {
+            before,
+            steps,
+            handed_over,
+            rules,
+        })
+}
+
+#[derive(Clone)]
+struct Plain(GuardId, Rc<RefCell<(Judge, Vec<Plain>)>>);
+
+impl Seat for Plain {
+    fn id(&self) -> GuardId {
+        self.0
+    }
+
+    fn visit<R>(&self, visit: impl FnOnce(Option<&mut Judge>, &[Self]) -> R) -> R {
+        let (judge, heirs) = &mut *self.1.borrow_mut();
+        visit(Some(judge), heirs)
+    }
+}
+
+fn engine(program: &Program) -> Vec<Vec<Verdict>> {
+    let mut live: Vec<Entry<Plain>> = Vec::new();
+    let mut run = |ops: &[Op], epoch, open: &[(Plain, StepId)]| {
+        for &op in ops {
+            match op {
+                Op::Allocate {
+                    place,
+                    size,
+                    allowed,
+                } => {
+                    let marks = Marks {
+                        allowed,
+                        ..Marks::default()
+                    };
+                    let stack = StackId(size as u32 % 3);
+                    let block = Block {
+                        place: PLACES[place],
+                        size: size.into(),
+                        stack,
+                        marks,
+                        epoch,
+                    };
+                    let claims = open.iter().filter(|_| !allowed).map(|(seat, step)| {
+                        (
+                            seat.clone(),
+                            seat.1.borrow_mut().0.allocate(*step, &block, None).unwrap(),
+                        )
+                    });
+                    live.push(Entry {
+                        block,
+                        claims: claims.collect(),
+                    });
+                }
+                Op::Free(_) if live.is_empty() => {}
+                Op::Free(index) => live.remove(index.index(live.len())).release(open),
+            }
+        }
+    };
+    run(&program.before, GuardId(0), &[]);
+    let seat = |id, judge| Plain(GuardId(id), Rc::new(RefCell::new((judge, Vec::new()))));
+    let recorder = seat(
+        1,
+        Judge::new(Rules {
+            warmup: Some(u64::MAX),
+            ..program.rules.clone()
+        }),
+    );
+    let mut guard = recorder.clone();
+    let mut verdicts = Vec::new();
+    for (index, (inside, after)) in program.steps.iter().enumerate() {
+        if index == program.handed_over {
+            let (warm_up, heirs) = &mut *recorder.1.borrow_mut();
+            let rules = program.rules.clone();
+            guard = seat(
+                2,
+                warm_up
+                    .heir(rules.clone())
+                    .unwrap_or_else(|| Judge::new(rules)),
+            );
+            heirs.push(guard.clone());
+        }
+        let step = guard.1.borrow_mut().0.begin();
+        run(inside, guard.0, &[(guard.clone(), step)]);
+        let findings = guard.1.borrow_mut().0.end(step, &[]);
+        let mut found = Vec::new();
+        for Finding {
+            place,
+            cause,
+            sites,
+            ..
+        } in findings
+        {
+            match cause {
+                Cause::Allocation { count, .. } => {
+                    found.extend((0..count).map(|_| Verdict::Allocation(place, step.0)));
+                }
+                Cause::Growth { excess, offset, .. } => {
+                    let explained: Level =
+                        sites.iter().map(|s| s.live.bytes - s.baseline.bytes).sum();
+                    assert_eq!(
+                        explained,
+                        level(excess + offset),
+                        "the sites add up to the growth"
+                    );
+                    guard.1.borrow_mut().0.rebase(place, step);
+                    found.push(Verdict::Growth(place, level(excess)));
+                }
+                Cause::Spike { rise, baseline } => {
+                    found.push(Verdict::Spike(place, level(rise), level(baseline)));
+                }
+            }
+        }
+        found.sort();
+        verdicts.push(found);
+        run(after, guard.0, &[]);
+    }
+    verdicts
+}
+
+struct Life {
+    place: Place,
+    size: Level,
+    born: usize,
+    died: Option<usize>,
+    in_step: bool,
+    allowed: bool,
+}
+
+#[derive(Default)]
+struct History {
+    lives: Vec<Life>,
+    now: usize,
+}
+
+impl History {
+    fn run(&mut self, ops: &[Op], in_step: bool) {
+        for &op in ops {
+            self.now += 1;
+            let mut live: Vec<_> = self
+                .lives
+                .iter_mut()
+                .filter(|life| life.died.is_none())
+                .collect();
+            match op {
+                Op::Allocate {
+                    place,
+                    size,
+                    allowed,
+                } => {
+                    let (place, size, born) = (PLACES[place], size.into(), self.now);
+                    self.lives.push(Life {
+                        place,
+                        size,
+                        born,
+                        died: None,
+                        in_step,
+                        allowed,
+                    });
+                }
+                Op::Free(_) if live.is_empty() => {}
+                Op::Free(index) => live.remove(index.index(live.len())).died = Some(self.now),
+            }
+        }
+    }
+
+    fn sum(&self, place: Place, which: impl Fn(&Life) -> bool) -> Level {
+        let lives = self
+            .lives
+            .iter()
+            .filter(|life| life.place == place && !life.allowed);
+        lives.filter(|life| which(life)).map(|life| life.size).sum()
+    }
+
+    fn live(&self, place: Place, time: usize, leave_out: impl Fn(&Life) -> bool) -> Level {
+        self.sum(place, |life| {
+            let live = life.born <= time && life.died.is_none_or(|died| died > time);
+            life.in_step && live && !leave_out(life)
+        })
+    }
+
+    fn rise(
+        &self,
+        place: Place,
+        (start, end): (usize, usize),
+        leave_out: impl Fn(&Life) -> bool,
+    ) -> Level {
+        let peak = (start..=end)
+            .map(|time| self.live(place, time, &leave_out))
+            .max()
+            .unwrap();
+        peak - self.live(place, start, &leave_out)
+    }
+}
+
+fn model(program: &Program) -> Vec<Vec<Verdict>> {
+    let Rules {
+        rule,
+        warmup,
+        threshold,
+        spike,
+        memory,
+    } = &program.rules;
+    let warmup = program.handed_over + warmup.unwrap_or((program.handed_over == 0).into()) as usize;
+    let baseline = warmup.max(2);
+    let threshold = level(*threshold).max(1);
+    let headroom = match spike {
+        Spike::Headroom(headroom) => Some(level(*headroom).max(1)),
+        Spike::Threshold => Some(threshold),
+        _ => None,
+    };
+    let mut history = History::default();
+    history.run(&program.before, false);
+    let mut guard_start = history.now;
+    let (mut spans, mut verdicts) = (Vec::new(), Vec::new());
+    let (mut offsets, mut ceilings) = ([0; PLACES.len()], [0; PLACES.len()]);
+    for (index, (inside, after)) in program.steps.iter().enumerate() {
+        let start = history.now;
+        if index == program.handed_over {
+            guard_start = start;
+        }
+        history.run(inside, true);
+        let end = history.now;
+        spans.push((start, end));
+        let mut found = Vec::new();
+        for (at, place) in PLACES.into_iter().enumerate() {
+            let live = history.live(place, end, |_| false);
+            let kept = (live - history.live(place, start, |_| false)).max(0);
+            let offset = kept.min(history.sum(place, |life| {
+                !life.in_step
+                    && life.born <= guard_start
+                    && life.died.is_some_and(|died| died > start)
+            }));
+            offsets[at] += offset;
+            let figure = live - offsets[at];
+            if index < baseline {
+                ceilings[at] = ceilings[at].max(figure);
+            }
+            if memory
+                .as_ref()
+                .is_some_and(|kinds| !kinds.contains(&place.memory))
+            {
+                continue;
+            }
+            if index >= warmup && *rule == Rule::Strict && place.layer == Layer::Held {
+                let new = history
+                    .lives
+                    .iter()
+                    .filter(|life| life.born > start && life.place == place);
+                let large = new.filter(|life| !life.allowed && life.size >= threshold);
+                found.extend(large.map(|_| Verdict::Allocation(place, index as u64 + 1)));
+            }
+            if index >= baseline && figure - ceilings[at] >= threshold {
+                found.push(Verdict::Growth(place, figure - ceilings[at]));
+                ceilings[at] = figure;
+            }
+            if let Some(headroom) =
+                headroom.filter(|_| index >= baseline && *rule == Rule::NoGrowth)
+            {
+                let rise = history.rise(place, (start, end), |_| false) - offset;
+                let rises = spans[..baseline].iter().map(|&span| {
+                    history.rise(place, span, |life| {
+                        life.born > span.0 && life.died.is_none()
+                    })
+                });
+                let largest = rises.max().unwrap();
+                if rise - largest >= headroom {
+                    found.push(Verdict::Spike(place, rise, largest));
+                }
+            }
+        }
+        found.sort();
+        verdicts.push(found);
+        history.run(after, false);
+    }
+    verdicts
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 3000, rng_seed: RngSeed::Fixed(7), ..Config::default() })]
+
+    #[test]
+    fn the_engine_agrees_with_the_naive_model(program in programs()) {
+        prop_assert_eq!(engine(&program), model(&program));
+    }
+}

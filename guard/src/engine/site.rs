@@ -1,0 +1,161 @@
+//! What one call stack has allocated in one place. Sites explain verdicts and never decide them.
+
+use super::{Block, Level, StackId, StepId, Worker, level};
+use crate::Size;
+
+/// The first few distinct values, so that evidence takes bounded memory.
+#[derive(Clone, Debug)]
+pub(crate) struct Few<T> {
+    pub values: Vec<T>,
+    /// Whether there were others.
+    pub more: bool,
+}
+
+impl<T> Default for Few<T> {
+    fn default() -> Self {
+        Self {
+            values: Vec::new(),
+            more: false,
+        }
+    }
+}
+
+impl<T: Clone + PartialEq> Few<T> {
+    const LIMIT: usize = 8;
+
+    pub fn add(&mut self, value: &T) {
+        if self.more || self.values.contains(value) {
+            return;
+        }
+        if self.values.len() < Self::LIMIT {
+            self.values.push(value.clone());
+        } else {
+            self.more = true;
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.values.iter().for_each(|value| self.add(value));
+        self.more |= other.more;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Holding {
+    pub bytes: Level,
+    pub blocks: u64,
+}
+
+impl std::ops::AddAssign for Holding {
+    fn add_assign(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.blocks += other.blocks;
+    }
+}
+
+/// Counts an account's steps and peaks. A site notes what it held at the latest of each just
+/// before it next changes, so neither needs a pass over all sites.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Moments {
+    pub start: u64,
+    pub peak: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Site {
+    pub stack: StackId,
+    pub live: Holding,
+    /// What it held when the account's level was last set.
+    pub baseline: Holding,
+    /// What it held at the start and at the peak of the latest step.
+    pub at_start: Holding,
+    pub at_peak: Holding,
+    /// The most that it added to the peak of a baseline step and freed again.
+    pub baseline_rise: Level,
+    /// The step since which it has held more than `baseline`.
+    pub rising_since: StepId,
+    pub first_step: StepId,
+    pub allocations: u64,
+    pub last_size: Size,
+    /// Everything that it allocated in the warm-up, and how many of those blocks outlived it.
+    pub warm_up: Holding,
+    pub warm_up_kept: u64,
+    pub warm_up_sizes: Few<Size>,
+    pub later_sizes: Few<Size>,
+    pub workers: Few<Worker>,
+    pub captured: bool,
+    noted: Moments,
+}
+
+impl Site {
+    pub(super) fn new(stack: StackId, first_step: StepId) -> Self {
+        Self {
+            stack,
+            first_step,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn note(&mut self, now: Moments) {
+        if self.noted.start != now.start {
+            self.at_start = self.live;
+        }
+        if self.noted.peak != now.peak {
+            self.at_peak = self.live;
+        }
+        self.noted = now;
+    }
+
+    pub(super) fn allocate(
+        &mut self,
+        block: &Block,
+        step: StepId,
+        warming_up: bool,
+        worker: Option<&Worker>,
+    ) {
+        let added = Holding {
+            bytes: level(block.size),
+            blocks: 1,
+        };
+        if self.live.bytes <= self.baseline.bytes {
+            self.rising_since = step;
+        }
+        self.live += added;
+        self.allocations += 1;
+        self.last_size = block.size;
+        self.captured |= block.marks.captured;
+        if warming_up {
+            self.warm_up += added;
+            self.warm_up_sizes.add(&block.size);
+        } else {
+            self.later_sizes.add(&block.size);
+            worker.inspect(|worker| self.workers.add(worker));
+        }
+    }
+
+    pub(super) fn free(&mut self, block: &Block) {
+        self.live.bytes -= level(block.size);
+        self.live.blocks = self.live.blocks.saturating_sub(1);
+    }
+
+    /// Adds a site that is the same in the source: the optimiser can give one line several stacks.
+    pub fn merge(&mut self, other: &Self) {
+        if other.live.bytes - other.baseline.bytes > self.live.bytes - self.baseline.bytes {
+            self.rising_since = other.rising_since;
+            self.last_size = other.last_size;
+        }
+        self.live += other.live;
+        self.baseline += other.baseline;
+        self.at_start += other.at_start;
+        self.at_peak += other.at_peak;
+        self.baseline_rise = self.baseline_rise.max(other.baseline_rise);
+        self.first_step = self.first_step.min(other.first_step);
+        self.allocations += other.allocations;
+        self.warm_up += other.warm_up;
+        self.warm_up_kept += other.warm_up_kept;
+        self.warm_up_sizes.merge(&other.warm_up_sizes);
+        self.later_sizes.merge(&other.later_sizes);
+        self.workers.merge(&other.workers);
+        self.captured |= other.captured;
+    }
+}
