@@ -1,0 +1,54 @@
+//! The options that apply: the code's, under the environment's overrides.
+
+use std::sync::Arc;
+
+use gpu_guard_options::Mode;
+
+use super::{Builder, ConfigError, Suppressions, environment};
+use crate::engine::Rules;
+use crate::{OnViolation, Threads, Watch};
+
+#[derive(Debug)]
+pub(crate) struct Settings {
+    pub name: String,
+    pub rules: Rules,
+    pub on_violation: OnViolation,
+    pub threads: Threads,
+    pub watch: Watch,
+    pub suppressions: Arc<Suppressions>,
+}
+
+impl Settings {
+    /// `None` if the environment switches guards off.
+    pub fn resolve(code: Builder) -> Result<Option<Self>, ConfigError> {
+        let environment = environment::get()?;
+        let on_violation = match (environment.mode, code.on_violation) {
+            (Some(Mode::Off), _) => return Ok(None),
+            (None, chosen) | (_, chosen @ OnViolation::Collect) => chosen,
+            (Some(Mode::Warn), _) => OnViolation::Warn,
+            (Some(Mode::Panic), _) => OnViolation::Panic,
+        };
+        let file = environment
+            .suppressions
+            .as_ref()
+            .or(code.suppressions.as_ref());
+        let here = || format!("{}:{}", code.location.file(), code.location.line());
+        Ok(Some(Self {
+            name: code.name.map_or_else(here, Into::into),
+            rules: Rules {
+                rule: code.rule,
+                warmup: code.warmup,
+                threshold: environment.threshold.unwrap_or(code.threshold),
+                spike: code.spike,
+                memory: code.memory,
+            },
+            on_violation,
+            threads: code.threads,
+            watch: environment.watch.unwrap_or(code.watch),
+            suppressions: file
+                .map(|file| Suppressions::shared(file))
+                .transpose()?
+                .unwrap_or_default(),
+        }))
+    }
+}

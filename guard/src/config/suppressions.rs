@@ -1,0 +1,316 @@
+//! The suppressions file: exemptions for code that the user cannot edit.
+
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde::{Deserialize, Deserializer, de};
+use toml::Spanned;
+use wildmatch::WildMatch;
+
+use crate::sync::Lock;
+use crate::{ConfigError, Frame, Size};
+
+const VERSION: i64 = 1;
+const LARGEST_FILE: Size = Size::mib(1);
+
+/// Every file that a guard has loaded, so that an entry is unused only if no guard used it.
+static LOADED: Lock<Vec<(PathBuf, Arc<Suppressions>)>> = Lock::new(Vec::new());
+
+#[derive(Debug, Default)]
+pub(crate) struct Suppressions(Vec<Suppression>);
+
+#[derive(Debug)]
+pub(crate) struct Suppression {
+    pub max: Option<Size>,
+    pub used: AtomicBool,
+    frame: String,
+    pattern: WildMatch,
+    reason: String,
+    /// `file:line` of the entry.
+    origin: String,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: Option<Spanned<i64>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    #[serde(rename = "version")]
+    _version: Option<i64>,
+    #[serde(default)]
+    allow: Vec<WrittenEntry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenEntry {
+    frame: Spanned<String>,
+    reason: Spanned<String>,
+    #[serde(default, deserialize_with = "size")]
+    max: Option<Size>,
+}
+
+fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Size>, D::Error> {
+    let text = match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => text,
+        toml::Value::Integer(bytes) => bytes.to_string(),
+        other => {
+            let found = other.type_str();
+            return Err(de::Error::custom(format!(
+                "expected a size such as \"64 MiB\", found {found}"
+            )));
+        }
+    };
+    text.parse().map(Some).map_err(de::Error::custom)
+}
+
+impl Suppressions {
+    /// Loads a file once for the whole process.
+    pub fn shared(path: &Path) -> Result<Arc<Self>, ConfigError> {
+        let mut loaded = LOADED.lock();
+        if let Some((_, known)) = loaded.iter().find(|(known, _)| known == path) {
+            return Ok(known.clone());
+        }
+        let file = Arc::new(Self::load(path)?);
+        loaded.push((path.to_owned(), file.clone()));
+        Ok(file)
+    }
+
+    pub fn all_loaded() -> Vec<Arc<Self>> {
+        LOADED.lock().iter().map(|(_, file)| file.clone()).collect()
+    }
+
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        let unreadable = |cause: &dyn fmt::Display| {
+            let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+            ConfigError(format!(
+                "cannot read the suppressions file {}: {cause}",
+                path.display()
+            ))
+        };
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(LARGEST_FILE.get() + 1).read_to_end(&mut bytes))
+            .map_err(|error| unreadable(&error))?;
+        if bytes.len() as u64 > LARGEST_FILE.get() {
+            return Err(unreadable(&format_args!(
+                "it is larger than {LARGEST_FILE}"
+            )));
+        }
+        let text = std::str::from_utf8(&bytes).map_err(|error| {
+            let line = line_at(&bytes, error.valid_up_to());
+            unreadable(&format_args!(
+                "line {line} is not UTF-8; save the file as UTF-8"
+            ))
+        })?;
+        Self::parse(text, path)
+    }
+
+    fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
+        let origin = |offset| format!("{}:{}", path.display(), line_at(text.as_bytes(), offset));
+        let invalid = |offset, cause: &str| {
+            ConfigError(format!(
+                "bad suppressions file {}: {}",
+                origin(offset),
+                cause.trim_end()
+            ))
+        };
+        let malformed = |error: toml::de::Error| {
+            invalid(error.span().map_or(0, |span| span.start), error.message())
+        };
+        let versioned: Versioned = toml::from_str(text).map_err(malformed)?;
+        if let Some(version) = versioned
+            .version
+            .filter(|version| *version.get_ref() != VERSION)
+        {
+            let cause = format!(
+                "it has version {}, and this gpu-guard reads version {VERSION}",
+                version.get_ref()
+            );
+            return Err(invalid(version.span().start, &cause));
+        }
+        let written: Written = toml::from_str(text).map_err(malformed)?;
+        let entries = written
+            .allow
+            .into_iter()
+            .map(|WrittenEntry { frame, reason, max }| {
+                let start = frame.span().start;
+                let frame = frame.get_ref().trim().to_owned();
+                if frame.trim_matches(['*', '?']).is_empty() {
+                    return Err(invalid(
+                        start,
+                        "`frame` would match every stack; name a file, function or library",
+                    ));
+                }
+                if reason.get_ref().trim().is_empty() {
+                    return Err(invalid(
+                        reason.span().start,
+                        "`reason` is empty; say why this is allowed",
+                    ));
+                }
+                // `lib.rs:4` must not match line 41.
+                let names_a_line = frame
+                    .rsplit_once(':')
+                    .is_some_and(|(_, line)| line.parse::<u32>().is_ok());
+                let pattern = format!(
+                    "*{}{}",
+                    frame.replace('\\', "/"),
+                    if names_a_line { "" } else { "*" }
+                );
+                Ok(Suppression {
+                    max,
+                    used: AtomicBool::new(false),
+                    pattern: WildMatch::new(&pattern),
+                    frame,
+                    reason: reason.into_inner(),
+                    origin: origin(start),
+                })
+            });
+        entries.collect::<Result<_, _>>().map(Self)
+    }
+
+    /// The first entry that matches any of the frames.
+    pub fn matching(&self, frames: &[Frame]) -> Option<usize> {
+        self.0
+            .iter()
+            .position(|entry| frames.iter().any(|frame| entry.matches(frame)))
+    }
+
+    pub fn entry(&self, index: usize) -> &Suppression {
+        &self.0[index]
+    }
+
+    pub fn entries(&self) -> &[Suppression] {
+        &self.0
+    }
+}
+
+fn line_at(text: &[u8], offset: usize) -> usize {
+    1 + text
+        .iter()
+        .take(offset)
+        .filter(|&&byte| byte == b'\n')
+        .count()
+}
+
+impl Suppression {
+    fn matches(&self, frame: &Frame) -> bool {
+        let position = frame.file.as_ref().map(|file| {
+            format!("{}:{}", file.display(), frame.line.unwrap_or(0)).replace('\\', "/")
+        });
+        let names = [
+            Some(&frame.function),
+            frame.library.as_ref(),
+            position.as_ref(),
+        ];
+        names
+            .into_iter()
+            .flatten()
+            .any(|name| self.pattern.matches(name))
+    }
+
+    pub fn is_used(&self) -> bool {
+        self.used.load(Ordering::Relaxed)
+    }
+}
+
+impl fmt::Display for Suppression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "the suppression `{}` ({}; {})",
+            self.frame, self.reason, self.origin
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    const GOOD: &str = "version = 1\n\n[[allow]]\nframe = \"plan.rs:4\"\nreason = \"workspace\"\nmax = \"64 MiB\"\n";
+
+    fn parse(text: &str) -> Result<Suppressions, String> {
+        Suppressions::parse(text, Path::new("s.toml")).map_err(|error| error.to_string())
+    }
+
+    fn frame(file: &str, line: u32) -> [Frame; 1] {
+        [Frame {
+            file: Some(file.into()),
+            line: Some(line),
+            ..Frame::default()
+        }]
+    }
+
+    #[test]
+    fn a_bom_and_crlf_change_nothing() {
+        let file = parse(&format!("\u{feff}{}", GOOD.replace('\n', "\r\n"))).unwrap();
+        assert_eq!(file.entry(0).max, Some(Size::mib(64)));
+        assert_eq!(file.entry(0).origin, "s.toml:4");
+    }
+
+    #[test]
+    fn a_line_number_matches_that_line_only() {
+        let file = parse(GOOD).unwrap();
+        assert_eq!(file.matching(&frame("/src/plan.rs", 4)), Some(0));
+        assert_eq!(file.matching(&frame("/src/plan.rs", 41)), None);
+    }
+
+    #[test]
+    fn a_bad_file_gives_its_line_and_the_cause() {
+        for (from, to, expected) in [
+            ("64 MiB", "1,5 GB", "s.toml:6: invalid size `1,5 GB`"),
+            ("\"64 MiB\"", "-1", "s.toml:6: invalid size `-1`"),
+            (
+                "max",
+                "cap",
+                "s.toml:6: unknown field `cap`, expected one of `frame`, `reason`, `max`",
+            ),
+            (
+                "reason = \"workspace\"\n",
+                "",
+                "s.toml:3: missing field `reason`",
+            ),
+            ("workspace", " ", "s.toml:5: `reason` is empty"),
+            (
+                "plan.rs:4",
+                "*",
+                "s.toml:4: `frame` would match every stack",
+            ),
+            (
+                "version = 1",
+                "version = 2\nnew = 1",
+                "s.toml:1: it has version 2",
+            ),
+            ("\"workspace\"", "workspace", "s.toml:5: "),
+        ] {
+            let error = parse(&GOOD.replace(from, to)).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(Config { cases: 3000, rng_seed: RngSeed::Fixed(3), ..Config::default() })]
+
+        #[test]
+        fn a_damaged_file_parses_or_names_a_line(
+            at in 0..GOOD.len(), cut in 0..12usize, insert in "[\\[\\]\"'=.,#\\\\*\n\r0-9a-zé\u{feff} -]{0,6}"
+        ) {
+            let text = format!("{}{insert}{}", &GOOD[..at], &GOOD[(at + cut).min(GOOD.len())..]);
+            match parse(&text) {
+                Ok(file) => prop_assert!(file.entries().iter().all(|entry| !entry.reason.trim().is_empty())),
+                Err(error) => prop_assert!(error.starts_with("gpu-guard: bad suppressions file s.toml:"), "{}", error),
+            }
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The report of a whole guard.
+
+use crate::{Place, Rule, Size, Violation, WarmUp};
+
+/// What a guard saw from its start to its end. With the guard off it is empty.
+///
+/// It prints as text, and serialises with the `serde` feature.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Report {
+    /// The guard's name.
+    pub name: String,
+    /// The rule that applied.
+    pub rule: Rule,
+    /// The steps that ran to their end, the warm-up included.
+    pub steps: u64,
+    /// The steps to which at least one check applied.
+    pub judged_steps: u64,
+    /// What the warm-up allocated.
+    pub warm_up: WarmUp,
+    /// One violation for each check, place and site, in the order in which they first happened.
+    pub violations: Vec<Violation>,
+    /// What [`allow`](crate::allow) let through, by reason.
+    pub allowed: Vec<Allowed>,
+    /// The figures of each device and kind of memory.
+    pub usage: Vec<Usage>,
+    /// What limits the verdict. Each was also printed as a warning.
+    pub notices: Vec<Notice>,
+    /// Ways to make the loop faster. These are never printed as warnings.
+    pub advice: Vec<String>,
+    /// What the guard could see.
+    pub watched: Vec<Source>,
+    /// Whose allocations it judged.
+    pub threads: Reach,
+}
+
+/// The allocations made inside [`allow`](crate::allow) for one reason.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Allowed {
+    /// The reason that was given.
+    pub reason: String,
+    /// How many there were.
+    pub allocations: u64,
+    /// Their total size.
+    pub bytes: Size,
+}
+
+/// What a guard's steps hold in one place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Usage {
+    /// The device and kind of memory.
+    pub place: Place,
+    /// What was live when the guard ended.
+    pub live: Size,
+    /// The most that was live at once.
+    pub peak: Size,
+}
+
+/// Something that limits a guard's verdict, with its remedy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Notice {
+    /// What it is about.
+    pub kind: NoticeKind,
+    /// What happened, and what to do.
+    pub message: String,
+}
+
+/// What a [`Notice`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize),
+    serde(rename_all = "snake_case")
+)]
+#[non_exhaustive]
+pub enum NoticeKind {
+    /// The guard ended before it judged a step. This fails a `#[guarded_test]`.
+    NoSteadyStep,
+    /// No source saw the memory that the guard judges. This fails a `#[guarded_test]`.
+    NothingWatched,
+    /// A thread that no guard judges made a large device allocation.
+    UnjudgedThread,
+    /// CUPTI is missing or taken, so the driver is seen through its pool's counters or not at all.
+    NoCupti,
+    /// An entry of the suppressions file excused nothing.
+    UnusedSuppression,
+}
+
+/// Something that a guard watches.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize),
+    serde(rename_all = "snake_case")
+)]
+#[non_exhaustive]
+pub enum Source {
+    /// Every allocation call of the CUDA driver.
+    #[non_exhaustive]
+    Driver {
+        /// The version of CUPTI, such as `13.0`.
+        cupti: String,
+    },
+    /// The counters of the driver's pool.
+    Counters,
+    /// The allocators of this crate.
+    Allocators,
+    /// [`Heap`](crate::Heap).
+    Heap,
+    /// The [`gauge`](crate::gauge) of that name.
+    Gauge(String),
+}
+
+/// The threads that a guard judged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize),
+    serde(rename_all = "snake_case")
+)]
+#[non_exhaustive]
+pub enum Reach {
+    /// The step's own thread and the workers that it adopted.
+    #[default]
+    Current,
+    /// Those, and every thread that was in no other guard's step.
+    Unguarded,
+    /// Every thread.
+    All,
+}
