@@ -1,0 +1,218 @@
+//! The few queries that the guard makes of the CUDA driver. None creates a context or synchronises.
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+
+use libloading::Library;
+
+use crate::place::Ordinal;
+use crate::{Memory, Place, Size};
+
+/// A `CUresult`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub(crate) struct Status(pub c_int);
+
+impl Status {
+    pub const SUCCESS: Self = Self(0);
+    pub const OUT_OF_MEMORY: Self = Self(2);
+}
+
+/// A context, stream or pool.
+pub(crate) type Handle = *mut c_void;
+
+/// A `CUmemPool_attribute` that is a number of bytes.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) enum Counter {
+    Reserved = 5,
+    Used = 7,
+    UsedHigh = 8,
+}
+
+macro_rules! functions {
+    ($($field:ident = $symbol:literal ($($argument:ty),*);)*) => {
+        /// The driver. A function that it is too old to have is `None`.
+        pub(crate) struct Driver {
+            _library: Library,
+            $($field: Option<unsafe extern "system" fn($($argument),*) -> Status>,)*
+        }
+
+        impl Driver {
+            fn bind(library: Library) -> Self {
+                // SAFETY: the signatures are those of `cuda.h`, and the library stays loaded.
+                unsafe { Self { $($field: library.get($symbol).ok().map(|symbol| *symbol),)* _library: library } }
+            }
+        }
+    };
+}
+
+functions! {
+    version = "cuDriverGetVersion"(*mut c_int);
+    device_count = "cuDeviceGetCount"(*mut c_int);
+    primary_state = "cuDevicePrimaryCtxGetState"(c_int, *mut c_uint, *mut c_int);
+    current_device = "cuCtxGetDevice"(*mut c_int);
+    current_pool = "cuDeviceGetMemPool"(*mut Handle, c_int);
+    default_pool = "cuDeviceGetDefaultMemPool"(*mut Handle, c_int);
+    pool_attribute = "cuMemPoolGetAttribute"(Handle, Counter, *mut u64);
+    set_pool_attribute = "cuMemPoolSetAttribute"(Handle, Counter, *mut u64);
+    pointer_attributes = "cuPointerGetAttributes"(c_uint, *const c_int, *const *mut c_void, u64);
+    is_capturing = "cuStreamIsCapturing"(Handle, *mut c_int);
+    is_capturing_ptsz = "cuStreamIsCapturing_ptsz"(Handle, *mut c_int);
+    exchange_capture_mode = "cuThreadExchangeStreamCaptureMode"(*mut c_int);
+}
+
+/// Calls a driver function whose pointer arguments are live locals, and says whether it succeeded.
+macro_rules! call {
+    ($function:expr, $($argument:expr),*) => {
+        // SAFETY: each pointer is to a live value of the type that the function writes, and each
+        // handle came from the driver.
+        $function.is_some_and(|function| unsafe { function($($argument),*) } == Status::SUCCESS)
+    };
+}
+
+/// The driver, if this machine has one.
+pub(crate) fn driver() -> Option<&'static Driver> {
+    static DRIVER: OnceLock<Option<Driver>> = OnceLock::new();
+    let name = if cfg!(windows) {
+        "nvcuda.dll"
+    } else {
+        "libcuda.so.1"
+    };
+    // SAFETY: loading the driver runs only its own initialisers.
+    DRIVER
+        .get_or_init(|| unsafe { Library::new(name) }.ok().map(Driver::bind))
+        .as_ref()
+}
+
+impl Driver {
+    /// The newest major version of CUDA that the driver supports.
+    pub fn major_version(&self) -> Option<u32> {
+        let mut version = 0;
+        call!(self.version, &mut version).then(|| version.unsigned_abs() / 1000)
+    }
+
+    /// Zero until the program has initialised CUDA.
+    pub fn device_count(&self) -> Ordinal {
+        let mut count = 0;
+        if call!(self.device_count, &mut count) {
+            count.try_into().unwrap_or(0)
+        } else {
+            0
+        }
+    }
+
+    /// The device of this thread's context.
+    pub fn current_device(&self) -> Option<Ordinal> {
+        let mut device = 0;
+        call!(self.current_device, &mut device)
+            .then_some(device)?
+            .try_into()
+            .ok()
+    }
+
+    /// The devices on which the program has a context.
+    pub fn devices_in_use(&self) -> impl Iterator<Item = Ordinal> {
+        (0..self.device_count()).filter(|&device| {
+            let (mut flags, mut active) = (0, 0);
+            (call!(self.primary_state, device.into(), &mut flags, &mut active) && active != 0)
+                || self.current_device() == Some(device)
+        })
+    }
+
+    /// The pool that `cuMemAllocAsync` uses on a device, and the default pool if that is another.
+    fn pools(&self, device: Ordinal) -> impl Iterator<Item = Handle> {
+        let [current, default] = [self.current_pool, self.default_pool].map(|function| {
+            let mut pool = null_mut();
+            call!(function, &mut pool, device.into()).then_some(pool)
+        });
+        current
+            .into_iter()
+            .chain(default.filter(|_| default != current))
+    }
+
+    /// Counters summed over a device's pools, or `None` if it has none.
+    pub fn read<const N: usize>(
+        &self,
+        device: Ordinal,
+        counters: [Counter; N],
+    ) -> Option<[Size; N]> {
+        self.outside_capture(|| {
+            self.pools(device).fold(None, |sums, pool| {
+                let mut sums = sums.unwrap_or([Size::ZERO; N]);
+                for (sum, counter) in sums.iter_mut().zip(counters) {
+                    let mut bytes = 0;
+                    let _ = call!(self.pool_attribute, pool, counter, &mut bytes);
+                    *sum += Size::bytes(bytes);
+                }
+                Some(sums)
+            })
+        })
+    }
+
+    pub fn reset_used_high(&self, device: Ordinal) {
+        self.outside_capture(|| {
+            for pool in self.pools(device) {
+                let _ = call!(self.set_pool_attribute, pool, Counter::UsedHigh, &mut 0);
+            }
+        });
+    }
+
+    /// Runs queries in the relaxed capture mode, in which they cannot invalidate a capture.
+    fn outside_capture<R>(&self, queries: impl FnOnce() -> R) -> R {
+        const RELAXED: c_int = 2;
+        let mut mode = RELAXED;
+        let exchanged = call!(self.exchange_capture_mode, &mut mode);
+        let result = queries();
+        if exchanged {
+            let _ = call!(self.exchange_capture_mode, &mut mode);
+        }
+        result
+    }
+
+    /// The place and size of the live block at an address.
+    pub fn block_at(&self, address: u64) -> Option<(Place, Size)> {
+        // `CU_POINTER_ATTRIBUTE_` `MEMORY_TYPE`, `IS_MANAGED`, `DEVICE_ORDINAL` and `RANGE_SIZE`.
+        const ATTRIBUTES: [c_int; 4] = [2, 8, 9, 12];
+        const HOST: c_uint = 1;
+        let (mut kind, mut managed, mut device, mut size) =
+            (0 as c_uint, 0 as c_uint, 0 as c_int, 0usize);
+        let outputs: [*mut c_void; 4] = [
+            (&raw mut kind).cast(),
+            (&raw mut managed).cast(),
+            (&raw mut device).cast(),
+            (&raw mut size).cast(),
+        ];
+        let known = self.outside_capture(|| {
+            call!(
+                self.pointer_attributes,
+                4,
+                ATTRIBUTES.as_ptr(),
+                outputs.as_ptr(),
+                address
+            )
+        });
+        let place = match kind {
+            _ if !known || size == 0 => return None,
+            _ if managed != 0 => Place::host(Memory::Managed),
+            HOST => Place::host(Memory::Pinned),
+            _ => Place::device(device.try_into().ok()?),
+        };
+        Some((place, Size::bytes(size as u64)))
+    }
+
+    /// `per_thread` says which default stream a null `stream` means.
+    ///
+    /// # Safety
+    /// `stream` is null or a live stream.
+    pub unsafe fn is_capturing(&self, stream: Handle, per_thread: bool) -> bool {
+        let mut status = 0;
+        let function = if per_thread {
+            self.is_capturing_ptsz
+        } else {
+            self.is_capturing
+        };
+        call!(function, stream, &mut status) && status != 0
+    }
+}

@@ -1,0 +1,82 @@
+//! The global allocator wrapper.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+
+use crate::tap;
+
+/// Smaller blocks pass untracked: they are most of the calls and few of the bytes.
+pub(crate) const SMALLEST: usize = 4096;
+
+/// A global allocator that shows guards every host block of 4 KiB or more, so that a CPU run is
+/// judged by the same rules as a GPU run. With the guard off it only forwards.
+///
+/// ```
+/// #[global_allocator]
+/// static HEAP: gpu_guard::Heap = gpu_guard::Heap::system();
+/// ```
+///
+/// A `realloc` counts as a free and an allocation, but shrinking a block passes the allocation check.
+#[derive(Debug, Default)]
+pub struct Heap<A = System>(A);
+
+impl Heap {
+    /// Wraps the system's allocator.
+    pub const fn system() -> Self {
+        Self(System)
+    }
+}
+
+impl<A> Heap<A> {
+    /// Wraps another allocator, such as jemalloc or mimalloc.
+    pub const fn new(allocator: A) -> Self {
+        Self(allocator)
+    }
+}
+
+#[inline]
+fn tracked(size: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
+    if size < SMALLEST {
+        return allocate();
+    }
+    let block = allocate();
+    tap::heap_allocated(block, size, false);
+    block
+}
+
+// SAFETY: every call goes to the wrapped allocator unchanged, and the taps never unwind.
+unsafe impl<A: GlobalAlloc> GlobalAlloc for Heap<A> {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises are passed on.
+        tracked(layout.size(), || unsafe { self.0.alloc(layout) })
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises are passed on.
+        tracked(layout.size(), || unsafe { self.0.alloc_zeroed(layout) })
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        if layout.size() >= SMALLEST {
+            tap::heap_freeing(block);
+        }
+        // SAFETY: the caller's promises are passed on.
+        unsafe { self.0.dealloc(block, layout) }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller's promises are passed on.
+        let resize = || unsafe { self.0.realloc(block, layout, size) };
+        if layout.size() < SMALLEST {
+            return tracked(size, resize);
+        }
+        let resized = tap::heap_resizing(block, resize);
+        if size >= SMALLEST {
+            tap::heap_allocated(resized, size, size <= layout.size());
+        }
+        resized
+    }
+}

@@ -1,0 +1,184 @@
+//! A fast unwinder for x86-64 Linux.
+//!
+//! A loop allocates from the same few stacks again and again. framehop unwinds each once, and the
+//! stack slots that decided that walk are remembered under its stack pointer. If they hold the same
+//! values next time, the walk would be the same, so recognising a stack costs one load per frame.
+//!
+//! All state is per thread, so capturing takes no lock.
+
+mod modules;
+
+use std::arch::asm;
+use std::cell::RefCell;
+use std::ops::Range;
+
+use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64};
+use framehop::{FrameAddress, Unwinder as _};
+use rustc_hash::FxHashMap;
+
+use super::{MOST_FRAMES, intern};
+use crate::engine::StackId;
+use modules::Modules;
+
+/// Bounds on what a thread remembers. Beyond them it unwinds again.
+const MOST_AT_ONE_DEPTH: usize = 64;
+const MOST_DEPTHS: usize = 1024;
+
+thread_local! {
+    static WALKER: RefCell<Walker> = RefCell::new(Walker::new());
+}
+
+#[derive(Clone, Copy)]
+struct Registers {
+    ip: u64,
+    sp: u64,
+    bp: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Slot {
+    address: u64,
+    value: u64,
+}
+
+struct Known {
+    /// The frame pointer, if the walk depended on it.
+    bp: Option<u64>,
+    slots: Box<[Slot]>,
+    stack: StackId,
+}
+
+struct Walker {
+    /// The thread's stack; empty if it cannot be found.
+    bounds: Range<u64>,
+    known: FxHashMap<u64, Vec<Known>>,
+    modules: Modules,
+    rules: CacheX86_64,
+}
+
+/// `None` off the thread's own stack, as in a coroutine, or where the walk fails.
+#[inline(never)]
+pub(super) fn capture() -> Option<StackId> {
+    let (ip, sp, bp);
+    // SAFETY: this only copies registers. The outputs are fixed so that none of them is `rbp`.
+    unsafe {
+        asm!(
+            "lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp",
+            out("rax") ip, out("rcx") sp, out("rdx") bp,
+            options(nomem, nostack, preserves_flags),
+        );
+    }
+    let registers = Registers { ip, sp, bp };
+    // The walk starts in this frame, so the call below must not become a tail call.
+    let found = WALKER.try_with(|walker| walker.try_borrow_mut().ok()?.capture(registers));
+    std::hint::black_box(found).ok().flatten()
+}
+
+/// # Safety
+/// The eight bytes at `address` are mapped.
+unsafe fn load(address: u64) -> u64 {
+    let value;
+    // SAFETY: the caller's promise. Assembly may read a slot that Rust holds to be uninitialised.
+    unsafe {
+        asm!("mov {}, [{}]", lateout(reg) value, in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    value
+}
+
+impl Walker {
+    fn new() -> Self {
+        let bounds = stack_bounds().unwrap_or_default();
+        Self {
+            bounds,
+            known: FxHashMap::default(),
+            modules: Modules::default(),
+            rules: CacheX86_64::new(),
+        }
+    }
+
+    #[inline]
+    fn capture(&mut self, registers: Registers) -> Option<StackId> {
+        let recognised = self
+            .known
+            .get(&registers.sp)
+            .into_iter()
+            .flatten()
+            .find(|known| {
+                // SAFETY: an earlier walk found each slot between this stack pointer and the stack's top.
+                let holds = |slot: &Slot| unsafe { load(slot.address) } == slot.value;
+                known.bp.is_none_or(|bp| bp == registers.bp) && known.slots.iter().all(holds)
+            });
+        recognised
+            .map(|known| known.stack)
+            .or_else(|| self.learn(registers))
+    }
+
+    #[cold]
+    fn learn(&mut self, start: Registers) -> Option<StackId> {
+        if !self.bounds.contains(&start.sp) {
+            return None;
+        }
+        let readable = start.sp..self.bounds.end - 7;
+        let unwinder = self.modules.current();
+        let mut slots = Vec::new();
+        let mut read = |address| {
+            // SAFETY: from the stack pointer to the top of the thread's stack, all is mapped.
+            let value = readable
+                .contains(&address)
+                .then(|| unsafe { load(address) })
+                .ok_or(())?;
+            slots.push(Slot { address, value });
+            Ok(value)
+        };
+        let mut registers = UnwindRegsX86_64::new(start.ip, start.sp, start.bp);
+        let mut frame = FrameAddress::from_instruction_pointer(start.ip);
+        let (mut addresses, mut frame_ends) = (Vec::new(), Vec::new());
+        while addresses.len() < MOST_FRAMES {
+            let caller = unwinder
+                .unwind_frame(frame, &mut registers, &mut self.rules, &mut read)
+                .ok()?;
+            let Some(caller) = caller.and_then(FrameAddress::from_return_address) else {
+                break;
+            };
+            addresses.push(caller.address() as usize);
+            frame_ends.push(registers.sp());
+            frame = caller;
+        }
+        // A saved `rbp` is often plain data, which changes from call to call. It decided the walk
+        // only if it locates a frame.
+        let ends_frame = |address: u64| frame_ends.binary_search(&address).is_ok();
+        let locates_frame = |value: u64| ends_frame(value) || ends_frame(value.wrapping_add(16));
+        slots.retain(|slot| ends_frame(slot.address + 8) || locates_frame(slot.value));
+        let stack = intern(&addresses);
+        if self.known.len() >= MOST_DEPTHS {
+            self.known.clear();
+        }
+        let known = self.known.entry(start.sp).or_default();
+        if known.len() >= MOST_AT_ONE_DEPTH {
+            known.remove(0);
+        }
+        known.push(Known {
+            bp: Some(start.bp).filter(|&bp| locates_frame(bp)),
+            slots: slots.into(),
+            stack,
+        });
+        Some(stack)
+    }
+}
+
+fn stack_bounds() -> Option<Range<u64>> {
+    let mut attributes = std::mem::MaybeUninit::uninit();
+    let (mut base, mut size) = (std::ptr::null_mut(), 0);
+    // SAFETY: the attributes are read and destroyed only after they were filled in.
+    let found = unsafe {
+        libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0 && {
+            let found = libc::pthread_attr_getstack(attributes.as_ptr(), &mut base, &mut size) == 0;
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+            found
+        }
+    };
+    found.then(|| base as u64..base as u64 + size as u64)
+}
+
+#[cfg(test)]
+mod tests;

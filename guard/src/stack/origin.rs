@@ -1,0 +1,208 @@
+//! Whose code a frame is: the user's, or which library's.
+//!
+//! The file's path decides, since under `debug = "line-tables-only"` functions have bare names.
+
+use std::path::Path;
+
+use crate::Frame;
+
+const GUARD: &str = "gpu-guard";
+const STD: &str = "std";
+pub(super) const UNKNOWN: &str = "code without symbols";
+
+/// Known by name where they are built from a local path, or without debug information.
+const FRAMEWORKS: [&str; 9] = [
+    "cudarc",
+    "candle-core",
+    "candle-nn",
+    "candle-transformers",
+    "tokio",
+    "rayon",
+    "rayon-core",
+    "hashbrown",
+    "backtrace",
+];
+
+/// The name of one of NVIDIA's or the system's shared libraries, without its version.
+pub(super) fn system_library(binary: &str) -> Option<&str> {
+    const STEMS: [&str; 14] = [
+        "libc",
+        "libpthread",
+        "libcuda",
+        "libcudart",
+        "libcupti",
+        "libcublas",
+        "libcublasLt",
+        "libcurand",
+        "libcufft",
+        "libcusolver",
+        "libcusparse",
+        "libcudnn",
+        "libnccl",
+        "libnvrtc",
+    ];
+    let (stem, _) = binary.split_once(".so")?;
+    STEMS.contains(&stem.split('_').next()?).then_some(stem)
+}
+
+/// The library that a frame belongs to, or `None` for the user's own code.
+pub(super) fn library(function: &str, file: Option<&Path>, binary: Option<&str>) -> Option<String> {
+    match file {
+        Some(file) if file.extension().is_some_and(|extension| extension == "rs") => by_path(file),
+        _ if function.contains("::") => by_name(function),
+        _ => {
+            let shared = binary.and_then(|binary| binary.split_once(".so"));
+            Some(shared.map_or(STD, |(stem, _)| stem).to_owned())
+        }
+    }
+}
+
+fn by_path(file: &Path) -> Option<String> {
+    if file.starts_with(Path::new(env!("CARGO_MANIFEST_DIR")).join("src")) {
+        return Some(GUARD.to_owned());
+    }
+    let path = file.to_string_lossy();
+    let parts: Vec<&str> = path.split(['/', '\\']).collect();
+    (0..parts.len()).find_map(|start| match parts[start..] {
+        ["rustc", _, "library", ..] | ["rustlib", "src", ..] | ["rust", "deps", ..] => {
+            Some(STD.to_owned())
+        }
+        ["library", "std" | "core" | "alloc" | "test", "src", ..] => Some(STD.to_owned()),
+        ["registry", "src", _, package, ..] | ["vendor", package, "src", ..] => {
+            let version = package.match_indices('-').map(|(at, _)| at).find(|&at| {
+                package[at + 1..]
+                    .split_once('.')
+                    .is_some_and(|(major, _)| major.parse::<u64>().is_ok())
+            });
+            Some(package[..version.unwrap_or(package.len())].to_owned())
+        }
+        ["git", "checkouts", repository, ..] => Some(
+            repository
+                .rsplit_once('-')
+                .map_or(repository, |(name, _hash)| name)
+                .to_owned(),
+        ),
+        [package, "src", ..] if FRAMEWORKS.contains(&package) => Some(package.to_owned()),
+        _ => None,
+    })
+}
+
+fn by_name(function: &str) -> Option<String> {
+    // `<T as alloc::vec::SpecFromElem>::from_elem` belongs to the first path in it.
+    let (before, _) = function.split_once("::")?;
+    let name = before
+        .rsplit(|c: char| !c.is_alphanumeric() && c != '_')
+        .next()?
+        .replace('_', "-");
+    match name.as_str() {
+        "std" | "core" | "alloc" | "test" | "--rustc" => Some(STD.to_owned()),
+        name if name == GUARD || FRAMEWORKS.contains(&name) => Some(name.to_owned()),
+        name if name.starts_with("burn-") || name.starts_with("cubecl") => Some(name.to_owned()),
+        _ => None,
+    }
+}
+
+/// Removes what the guard itself adds to a stack: the frames that capture it, and the closure in
+/// which an attribute runs a function's body.
+pub(super) fn tidy(frames: Vec<Frame>) -> Vec<Frame> {
+    let is_capturing = |frame: &Frame| {
+        matches!(
+            frame.library.as_deref(),
+            Some(GUARD | "backtrace" | "libcupti")
+        )
+    };
+    // `#[global_allocator]` expands to shims in the user's file, which call the allocator.
+    let is_shim = |frame: &Frame| {
+        let name = frame.function.rsplit("::").next().unwrap_or_default();
+        matches!(
+            name,
+            "__rust_alloc" | "__rust_alloc_zeroed" | "__rust_realloc"
+        )
+    };
+    let inside_allocator = frames.iter().position(is_shim).map_or(0, |shim| shim + 1);
+    let mut tidied: Vec<Frame> = Vec::new();
+    let mut body: Option<usize> = None;
+    let mut in_attribute = false;
+    for frame in frames
+        .into_iter()
+        .skip(inside_allocator)
+        .skip_while(is_capturing)
+    {
+        if !frame.is_users() {
+            in_attribute |= is_attributes_call(&frame);
+        } else if let Some(body) =
+            body.filter(|&body| in_attribute && tidied[body].file == frame.file)
+        {
+            tidied[body].function = frame.function;
+            in_attribute = false;
+            continue;
+        } else {
+            (body, in_attribute) = (Some(tidied.len()), false);
+        }
+        tidied.push(frame);
+    }
+    tidied
+}
+
+fn is_attributes_call(frame: &Frame) -> bool {
+    frame.library.as_deref() == Some(GUARD) && frame.function.contains("run_body")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_are_told_by_their_path() {
+        for (file, expected) in [
+            (
+                "/home/a/.cargo/registry/src/index-1949/candle-core-0.11.1/src/op.rs",
+                Some("candle-core"),
+            ),
+            (
+                "/c/registry/src/index-1949/md-5-0.10.0-pre.1/src/lib.rs",
+                Some("md-5"),
+            ),
+            (
+                "/home/a/.cargo/git/checkouts/burn-178c/9f2/crates/x/src/lib.rs",
+                Some("burn"),
+            ),
+            ("/rustc/5980/library/alloc/src/vec/mod.rs", Some("std")),
+            ("/work/app/vendor/half/src/lib.rs", Some("half")),
+            ("/home/a/candle/candle-nn/src/optim.rs", Some("candle-nn")),
+            (
+                "/home/a/candle/candle-examples/examples/mnist/main.rs",
+                None,
+            ),
+            ("/home/a/rust/trainer/src/alloc.rs", None),
+        ] {
+            assert_eq!(
+                library("alloc<f32>", Some(Path::new(file)), None).as_deref(),
+                expected,
+                "{file}"
+            );
+        }
+    }
+
+    #[test]
+    fn without_files_functions_are_told_by_their_crate() {
+        for (function, expected) in [
+            (
+                "<T as alloc::vec::spec_from_elem::SpecFromElem>::from_elem",
+                Some("std"),
+            ),
+            (
+                "<cudarc::driver::CudaSlice<T> as core::clone::Clone>::clone",
+                Some("cudarc"),
+            ),
+            ("gpu_guard::tap::admit", Some("gpu-guard")),
+            ("trainer::Model::forward", None),
+        ] {
+            assert_eq!(
+                library(function, None, None).as_deref(),
+                expected,
+                "{function}"
+            );
+        }
+    }
+}

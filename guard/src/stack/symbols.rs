@@ -1,0 +1,120 @@
+//! Names, files and lines for return addresses.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{ReturnAddress, origin};
+use crate::Frame;
+use crate::engine::StackId;
+use crate::sync::{Lock, Sight};
+
+type Cache<K> = Lock<FxHashMap<K, Arc<[Frame]>>>;
+
+static STACKS: Cache<StackId> = Lock::new(FxHashMap::with_hasher(FxBuildHasher));
+static ADDRESSES: Cache<ReturnAddress> = Lock::new(FxHashMap::with_hasher(FxBuildHasher));
+
+/// A stack's frames, innermost first, from the call into the guard outwards.
+///
+/// Never call this from the global allocator: the allocation may be the symboliser's own.
+pub(crate) fn frames(stack: StackId) -> Arc<[Frame]> {
+    let _quiet = Sight::FreesOnly.limit();
+    cached(&STACKS, stack, || {
+        let mut frames = Vec::new();
+        for &address in super::addresses(stack).iter() {
+            frames.extend_from_slice(&cached(&ADDRESSES, address, || resolve(address)));
+        }
+        origin::tidy(frames)
+    })
+}
+
+fn cached<K: Eq + std::hash::Hash>(
+    cache: &Cache<K>,
+    key: K,
+    make: impl FnOnce() -> Vec<Frame>,
+) -> Arc<[Frame]> {
+    let known = cache.lock().get(&key).cloned();
+    known.unwrap_or_else(|| {
+        let frames: Arc<[Frame]> = make().into();
+        cache.lock().insert(key, frames.clone());
+        frames
+    })
+}
+
+/// The calls that were inlined at an address, and then the function that holds it.
+fn resolve(address: ReturnAddress) -> Vec<Frame> {
+    let binary = Binary::holding(address);
+    let shared = binary
+        .as_ref()
+        .and_then(|binary| origin::system_library(&binary.name));
+    let mut frames = Vec::new();
+    // NVIDIA's libraries are huge and have no debug information: the loader knows as much.
+    if shared.is_none() {
+        backtrace::resolve(address as *mut _, |symbol| {
+            let Some(name) = symbol.name() else { return };
+            let (function, file) = (format!("{name:#}"), symbol.filename());
+            frames.push(Frame {
+                library: origin::library(
+                    &function,
+                    file,
+                    binary.as_ref().map(|binary| &*binary.name),
+                ),
+                function,
+                file: file.map(Path::to_owned),
+                line: symbol.lineno().filter(|&line| line > 0),
+                column: symbol.colno().filter(|&column| column > 0),
+            });
+        });
+    }
+    if frames.is_empty() {
+        let library = shared.unwrap_or(origin::UNKNOWN).to_owned();
+        let function = match binary {
+            Some(Binary {
+                symbol: Some(symbol),
+                ..
+            }) => symbol,
+            Some(Binary { name, offset, .. }) => format!("{name}+{offset:#x}"),
+            None => format!("{address:#x}"),
+        };
+        frames.push(Frame {
+            function,
+            library: Some(library),
+            ..Frame::default()
+        });
+    }
+    frames
+}
+
+/// What the dynamic loader knows of an address.
+struct Binary {
+    name: String,
+    offset: usize,
+    symbol: Option<String>,
+}
+
+impl Binary {
+    #[cfg(unix)]
+    fn holding(address: ReturnAddress) -> Option<Self> {
+        let mut info = std::mem::MaybeUninit::<libc::Dl_info>::uninit();
+        // SAFETY: `dladdr` takes any address, and fills in the record if it returns non-zero.
+        let info = unsafe {
+            (libc::dladdr(address as *const _, info.as_mut_ptr()) != 0)
+                .then(|| info.assume_init())?
+        };
+        let text = |text: *const libc::c_char| {
+            // SAFETY: the loader's strings are null or terminated.
+            (!text.is_null()).then(|| unsafe { std::ffi::CStr::from_ptr(text) }.to_string_lossy())
+        };
+        Some(Self {
+            name: text(info.dli_fname)?.rsplit('/').next()?.to_owned(),
+            offset: address.wrapping_sub(info.dli_fbase as usize),
+            symbol: text(info.dli_sname).map(Into::into),
+        })
+    }
+
+    #[cfg(not(unix))]
+    fn holding(_: ReturnAddress) -> Option<Self> {
+        None
+    }
+}

@@ -1,0 +1,115 @@
+//! What `Heap` and the allocators tell the guard. `inert/tap.rs` is its twin for the guard off.
+
+use std::cell::Cell;
+
+use super::{CUDA_ALLOCATOR, HEAP, HOST_ALLOCATOR};
+use crate::engine::{Address, Marks};
+use crate::scope::events::{self, Via};
+use crate::sync::Sight;
+use crate::{Memory, Place, Size};
+
+thread_local! {
+    /// The block that the driver watch or `Heap` last recorded on this thread.
+    static SEEN_BELOW: Cell<Option<Address>> = const { Cell::new(None) };
+    /// The block whose free an allocator has announced, and the driver has yet to see.
+    static ANNOUNCED: Cell<Option<Address>> = const { Cell::new(None) };
+}
+
+/// Says that an allocator over `place` exists, so guards have something to watch there.
+pub(crate) fn announce(place: Place) {
+    if place.memory == Memory::Heap {
+        HOST_ALLOCATOR.note()
+    } else {
+        CUDA_ALLOCATOR.note()
+    }
+}
+
+/// Fails the allocation check before a back end takes `size` fresh bytes: in a strict steady step,
+/// this panics. Hold no lock across it.
+pub(crate) fn admit(place: Place, size: Size) {
+    events::admit(place, size);
+}
+
+/// Runs `allocate`, which takes a fresh block from the driver or the heap, and records the block
+/// once, even if the driver watch or `Heap` sees it too.
+pub(crate) fn fresh<T, E>(
+    place: Place,
+    size: Size,
+    allocate: impl FnOnce() -> Result<T, E>,
+    address: impl FnOnce(&T) -> u64,
+) -> Result<T, E> {
+    SEEN_BELOW.set(None);
+    let block = allocate()?;
+    let address = address(&block);
+    if SEEN_BELOW.take() != Some(Address::of(place, address)) {
+        events::allocated(Via::Allocator, place, address, size, Marks::default());
+    }
+    Ok(block)
+}
+
+/// Records that a pool lent a block. `place` is at `Layer::Lent`.
+pub(crate) fn lent(place: Place, address: u64, size: Size) {
+    events::allocated(Via::Allocator, place, address, size, Marks::default());
+}
+
+/// Records the end of a fresh or lent block. Call it before the address can be handed out again.
+pub(crate) fn freeing(place: Place, address: u64) {
+    let address = Address::of(place, address);
+    if events::freed(address) {
+        ANNOUNCED.set(Some(address));
+    }
+}
+
+/// Runs `work` with its allocations unseen: for an allocator's own bookkeeping.
+pub(crate) fn unseen<R>(work: impl FnOnce() -> R) -> R {
+    let _unseen = Sight::FreesOnly.limit();
+    work()
+}
+
+/// Records a block that the driver watch or `Heap` saw.
+pub(super) fn seen_below(via: Via, place: Place, address: u64, size: Size, marks: Marks) {
+    if Sight::current() == Sight::Everything {
+        events::allocated(via, place, address, size, marks);
+        SEEN_BELOW.set(Some(Address::of(place, address)));
+    }
+}
+
+/// Whether the free of a block that is not on the books has been recorded already.
+pub(super) fn was_announced(address: Address) -> bool {
+    ANNOUNCED.take() == Some(address)
+}
+
+#[inline(never)]
+pub(crate) fn heap_allocated(block: *mut u8, size: usize, shrunk: bool) {
+    HEAP.note();
+    // The panic hook's backtrace takes megabytes, which are not the step's doing.
+    if !block.is_null() && !std::thread::panicking() {
+        let marks = Marks {
+            shrunk,
+            ..Marks::default()
+        };
+        seen_below(
+            Via::Heap,
+            Place::HEAP,
+            block as u64,
+            Size::bytes(size as u64),
+            marks,
+        );
+    }
+}
+
+#[inline(never)]
+pub(crate) fn heap_freeing(block: *mut u8) {
+    events::freed(Address::of(Place::HEAP, block as u64));
+}
+
+/// Runs `resize`, which frees `block` unless it returns null.
+#[inline(never)]
+pub(crate) fn heap_resizing(block: *mut u8, resize: impl FnOnce() -> *mut u8) -> *mut u8 {
+    let mut resized = std::ptr::null_mut();
+    events::freed_if(Address::of(Place::HEAP, block as u64), || {
+        resized = resize();
+        !resized.is_null()
+    });
+    resized
+}
