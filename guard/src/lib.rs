@@ -1,17 +1,162 @@
 //! Panics with a backtrace when a GPU training loop allocates after its warm-up.
+//!
+//! A training loop should allocate in its first pass and never again. Mark the loop, and the guard
+//! records that pass; a large allocation in any later one fails with the line that made it.
+//!
+//! ```toml
+//! [features]
+//! guard = ["gpu-guard/enabled"]   # cargo test --features guard
+//! ```
+//!
+//! ```
+//! use gpu_guard::{guarded, steady_state};
+//!
+//! // On a GPU the guard watches the driver by itself. This line lets it judge a CPU run too.
+//! #[global_allocator]
+//! static HEAP: gpu_guard::Heap = gpu_guard::Heap::system();
+//!
+//! #[guarded]
+//! fn main() {
+//!     let mut activations = Vec::new();
+//!     #[steady_state]
+//!     for batch in 0..100 {
+//!         activations.resize(1 << 20, 0.0); // allocates in the first step only
+//!         activations.fill(batch as f32);
+//!     }
+//! }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | judge a loop or a step function | [`steady_state`], with [`guarded`] and [`warm_up`] |
+//! | judge every thread of a test | [`guarded_test`] |
+//! | do the same without attributes | [`Guard`] |
+//! | exempt a checkpoint | [`allow`] |
+//! | read verdicts in code | [`collect`], [`Report`] |
+//! | count a worker's allocations | [`Adopter`] |
+//! | see inside a framework's pool | [`gauge`], [`flush`] |
+//! | stop allocating | the pool and cache of [`alloc`] |
+//!
+//! | Feature | Brings |
+//! |---|---|
+//! | none | Attributes that leave the code as written, and the same API, inert |
+//! | `enabled` | The guard, in any profile |
+//! | `cuda` | The CUDA back end of the allocators, over cudarc |
+//! | `serde` | `Serialize` for reports, with the guard on or off |
+//! | `system` | Process memory and diagnosis |
+//! | `cli` | The `gpu-guard` program |
 
 #![warn(missing_docs)]
-#![allow(dead_code)]
+// With the guard off, the options are stored and reports are printable, but nothing reads or makes them.
+#![cfg_attr(not(feature = "enabled"), allow(dead_code))]
 
 pub mod alloc;
+mod api;
+mod config;
+mod heap;
 mod place;
+mod report;
+
+#[cfg(feature = "enabled")]
+mod driver;
+#[cfg(feature = "enabled")]
+mod engine;
+#[cfg(feature = "enabled")]
+#[allow(missing_docs, reason = "its public items are for the attributes alone")]
+mod scope;
+#[cfg(feature = "enabled")]
+mod stack;
+#[cfg(feature = "enabled")]
+mod sync;
+#[cfg(feature = "enabled")]
+mod watch;
+#[cfg(feature = "enabled")]
+use watch::tap;
+
+#[cfg(not(feature = "enabled"))]
+#[path = "inert/scope.rs"]
+mod scope;
+#[cfg(not(feature = "enabled"))]
 #[path = "inert/tap.rs"]
 mod tap;
-#[path = "report/warm_up.rs"]
-mod warm_up;
 
+pub use api::{Adopter, Guard, Hook, allow, allow_async, collect, flush, gauge};
+pub use config::{Builder, ConfigError};
 pub use gpu_guard_options::{
-    Memory, OnViolation, ParseSizeError, Rule, Size, Spike, Threads, Watch,
+    Memory, OnViolation, ParseSizeError, Rule, Size, Spike, Threads, UnknownValue, Watch,
 };
+pub use heap::Heap;
 pub use place::{Layer, Place};
-pub use warm_up::WarmUp;
+pub use report::{
+    Allowed, Check, Frame, Notice, NoticeKind, Reach, Report, Site, Source, Usage, Violation,
+    WarmUp,
+};
+
+/// Makes each call of a function, or each iteration of a loop, a step of a guard.
+///
+/// The first step is the warm-up; the others are judged. A loop's step includes the iterator's
+/// `next` or the `while` condition, and needs [`guarded`] on the function around it.
+///
+/// ```
+/// # use gpu_guard::{guarded, steady_state};
+/// #[steady_state]
+/// fn step(weights: &mut [f32]) { /* … */ }
+///
+/// #[guarded]
+/// fn train() {
+///     #[steady_state(warmup = 3, threshold = "256 KiB", rule = "no_growth")]
+///     for batch in 0..100 { /* … */ }
+/// }
+/// ```
+///
+/// | Option | Default | Meaning |
+/// |---|---|---|
+/// | `rule` | `"strict"` | Or `"no_growth"`: see [`Rule`] |
+/// | `warmup` | 1; 0 after a [`warm_up`] | Steps recorded and not judged |
+/// | `threshold` | `"1 MiB"` | The least [`Size`] that is large, as text or in bytes |
+/// | `spike` | the threshold | `no_growth`'s headroom within a step, or `"off"` |
+/// | `on_violation` | `"panic"` | Or `"warn"`, or `"collect"`: see [`OnViolation`] |
+/// | `threads` | `"auto"` | Or `"all"`, or `"current"`: see [`Threads`] |
+/// | `memory` | all | Any of `["device", "pinned", "managed", "heap"]` |
+/// | `watch` | `"auto"` | Or `"counters"`: see [`Watch`] |
+/// | `suppressions` | none | The path of a file of exemptions |
+/// | `name` | the function's path | Shown in reports |
+/// | `crate` | `"::gpu_guard"` | This crate's path, if it is renamed |
+///
+/// A loop's guard lives as long as the loop. A function's lives until the enclosing [`guarded`] call
+/// returns, else as long as its thread, or the process if it is async.
+pub use gpu_guard_macros::steady_state;
+
+/// Makes each call of a function a warm-up step for the guards that start after it, in the same
+/// [`guarded`] call or else on the same thread. Those then check allocations from their first step.
+///
+/// ```
+/// # use gpu_guard::{steady_state, warm_up};
+/// #[warm_up]
+/// fn first_pass() { /* … */ }
+///
+/// #[steady_state]
+/// fn the_rest() { /* … */ }
+/// ```
+///
+/// It takes the options `threads`, `watch`, `name` and `crate` of [`steady_state`].
+pub use gpu_guard_macros::warm_up;
+
+/// Makes each call of a function one run: the guards of the functions that it calls start afresh
+/// and end with it. Stable Rust also needs it around a loop that has [`steady_state`].
+///
+/// On an async function it wraps the whole future, which stays `Send`; steps are open only while it
+/// is polled.
+pub use gpu_guard_macros::guarded;
+
+/// `#[test]` and [`guarded`], in a process of its own, so that its guards can judge every thread.
+///
+/// It fails if a guard judges no step or has nothing to watch, even under `#[should_panic]`. It works
+/// with `#[ignore]`, `Result` and `#[tokio::test]`. With the guard off it is a plain test.
+pub use gpu_guard_macros::guarded_test;
+
+#[cfg(feature = "enabled")]
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::scope::attributes::*;
+}

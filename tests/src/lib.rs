@@ -1,1 +1,4 @@
 //! What the end-to-end tests share.
+
+pub mod child;
+pub mod verdict;

@@ -1,0 +1,166 @@
+//! Expands an attribute on a function.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote};
+use syn::{Error, Expr, Ident, ItemFn, ReturnType, parse_quote};
+
+use crate::attribute::{Attribute, is_named};
+use crate::loops::Loops;
+use crate::options::Options;
+use crate::{ENABLED, body, valid};
+
+/// The item is emitted even on an error, so that editors and its callers keep working.
+pub fn expand(attribute: Attribute, arguments: TokenStream, item: TokenStream) -> TokenStream {
+    let Ok(mut function) = syn::parse2::<ItemFn>(item.clone()) else {
+        let error = valid::not_a_function(attribute, item.clone()).into_compile_error();
+        let is_statement = syn::parse2::<syn::Item>(item.clone()).is_err()
+            && syn::parse2::<Expr>(item.clone()).is_ok();
+        return if is_statement {
+            quote!({ #error #item })
+        } else {
+            quote!(#error #item)
+        };
+    };
+    let options = Options::parse(attribute, arguments.clone(), None);
+    let checked =
+        options.and_then(|options| valid::function(attribute, &function).map(|()| options));
+    let root = checked.as_ref().map_or_else(
+        |_| parse_quote!(::gpu_guard),
+        |options| options.root.clone(),
+    );
+    if let Some(later) = checked
+        .as_ref()
+        .ok()
+        .and_then(|options| deferred(attribute, &function, &arguments, options))
+    {
+        function.attrs.push(later);
+        return function.into_token_stream();
+    }
+    let loops = Loops::rewrite(&mut function.block, &root);
+    let mut errors: Vec<Error> = loops.errors;
+    let function = match checked {
+        Ok(options) if ENABLED => wrap(attribute, function, &options),
+        Ok(_) if attribute == Attribute::GuardedTest => as_test(function),
+        Ok(_) if !loops.changed => return item,
+        Ok(_) => function,
+        Err(error) => {
+            errors.push(error);
+            function
+        }
+    };
+    let errors = errors.into_iter().map(Error::into_compile_error);
+    quote!(#(#errors)* #function)
+}
+
+/// The attribute again, where it has to expand after another one on the function.
+fn deferred(
+    attribute: Attribute,
+    function: &ItemFn,
+    arguments: &TokenStream,
+    options: &Options,
+) -> Option<syn::Attribute> {
+    let root = &options.root;
+    // A step must enclose the function's own run, or its guard would end with each call.
+    let has_run = function
+        .attrs
+        .iter()
+        .any(|written| Attribute::of(written) == Some(Attribute::Guarded));
+    match attribute {
+        Attribute::SteadyState if has_run => Some(parse_quote!(#[#root::steady_state(#arguments)])),
+        Attribute::WarmUp if has_run => Some(parse_quote!(#[#root::warm_up(#arguments)])),
+        // The runtime's attribute turns the test into a blocking function first.
+        Attribute::GuardedTest if function.sig.asyncness.is_some() => {
+            Some(parse_quote!(#[#root::guarded_test(#arguments)]))
+        }
+        _ => None,
+    }
+}
+
+fn wrap(attribute: Attribute, mut function: ItemFn, options: &Options) -> ItemFn {
+    let root = &options.root;
+    let private = quote!(#root::__private);
+    let (spec, run_future) = match attribute {
+        Attribute::GuardedTest => return isolated(function, &private),
+        Attribute::Guarded => (None, quote!(guarded_async_body)),
+        Attribute::SteadyState => (Some(quote!(SteadyState)), quote!(run_async_body)),
+        Attribute::WarmUp => (Some(quote!(WarmUp)), quote!(run_async_body)),
+    };
+    let builder = options.builder();
+    let (declare, spec) = spec
+        .map(|role| {
+            let declare = quote! {
+                #builder
+                static __GPU_GUARD: #private::Spec = #private::Spec::#role(__gpu_guard_builder);
+            };
+            (declare, quote!(&__GPU_GUARD,))
+        })
+        .unzip();
+    let ItemFn {
+        sig: signature,
+        block,
+        ..
+    } = &mut function;
+    **block = if signature.asyncness.is_some() {
+        let output = match &signature.output {
+            ReturnType::Default => parse_quote!(-> ()),
+            written => written.clone(),
+        };
+        let (pin, body) = (
+            body::pin_return_type(&output, root),
+            body::owning(signature, block),
+        );
+        parse_quote!({ #declare #private::#run_future(#spec async move { #pin #body }).await })
+    } else if let Some(future) = body::returned_future(block) {
+        *future = parse_quote!(#private::#run_future(#spec #future));
+        let statements = &block.stmts;
+        parse_quote!({ #declare #(#statements)* })
+    } else if attribute.is_step() {
+        let (output, body) = (
+            body::return_type(&signature.output),
+            body::owning(signature, block),
+        );
+        parse_quote!({ #declare #private::run_body(#spec move || -> #output { #body }) })
+    } else {
+        let (run, statements) = (Ident::new("__guarded", Span::mixed_site()), &block.stmts);
+        parse_quote!({ let #run = #private::Guarded::enter(); #(#statements)* })
+    };
+    function
+}
+
+fn as_test(mut function: ItemFn) -> ItemFn {
+    if !function
+        .attrs
+        .iter()
+        .any(|written| is_named(written, "test"))
+    {
+        function
+            .attrs
+            .insert(0, parse_quote!(#[::core::prelude::v1::test]));
+    }
+    function
+}
+
+fn isolated(mut function: ItemFn, private: &TokenStream) -> ItemFn {
+    let should_panic = function
+        .attrs
+        .iter()
+        .any(|written| is_named(written, "should_panic"));
+    let expect = if should_panic {
+        quote!(Panic)
+    } else {
+        quote!(Pass)
+    };
+    let output = body::return_type(&std::mem::replace(
+        &mut function.sig.output,
+        ReturnType::Default,
+    ));
+    let (name, body) = (function.sig.ident.to_string(), &function.block);
+    *function.block = parse_quote!({
+        #private::isolated(
+            ::core::concat!(::core::module_path!(), "::", #name),
+            #private::Expect::#expect,
+            || -> #output #body,
+        )
+    });
+    as_test(function)
+}

@@ -1,0 +1,193 @@
+//! Finds the annotated loops in a function's body, and makes each iteration a step.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::visit_mut::{self, VisitMut};
+use syn::{Block, Error, Expr, Ident, Item, Meta, Path, Result};
+
+use crate::attribute::Attribute;
+use crate::options::Options;
+use crate::{ENABLED, valid};
+
+pub struct Loops<'a> {
+    root: &'a Path,
+    pub errors: Vec<Error>,
+    /// Whether the innermost function, closure or async block holds an annotated loop.
+    pub found: bool,
+    /// Whether any was found at all.
+    pub changed: bool,
+}
+
+impl<'a> Loops<'a> {
+    pub fn rewrite(body: &mut Block, root: &'a Path) -> Self {
+        let mut loops = Self {
+            root,
+            errors: Vec::new(),
+            found: false,
+            changed: false,
+        };
+        loops.visit_block_mut(body);
+        loops
+    }
+
+    /// Takes `#[steady_state]` off a loop.
+    fn take_attribute(&mut self, expression: &mut Expr) -> Option<syn::Attribute> {
+        let attributes = loop_attributes(expression)?;
+        let mut ours = attributes.extract_if(.., |written| {
+            Attribute::of(written) == Some(Attribute::SteadyState)
+        });
+        let first = ours.next();
+        let again = "this loop has `#[steady_state]` already; keep one of the two";
+        self.errors
+            .extend(ours.map(|second| Error::new_spanned(second, again)));
+        first
+    }
+
+    fn options(&self, written: &syn::Attribute) -> Result<Options> {
+        let arguments = match &written.meta {
+            Meta::Path(_) => TokenStream::new(),
+            meta => meta.require_list()?.tokens.clone(),
+        };
+        Options::parse(Attribute::SteadyState, arguments, Some(self.root))
+    }
+}
+
+fn loop_attributes(expression: &mut Expr) -> Option<&mut Vec<syn::Attribute>> {
+    match expression {
+        Expr::ForLoop(it) => Some(&mut it.attrs),
+        Expr::While(it) => Some(&mut it.attrs),
+        Expr::Loop(it) => Some(&mut it.attrs),
+        _ => None,
+    }
+}
+
+impl VisitMut for Loops<'_> {
+    /// A nested item has attributes of its own.
+    fn visit_item_mut(&mut self, _: &mut Item) {}
+
+    /// Reached only by attributes that were not taken off a loop.
+    fn visit_attributes_mut(&mut self, attributes: &mut Vec<syn::Attribute>) {
+        attributes.retain(|written| {
+            let Some(ours) = Attribute::of(written) else {
+                return true;
+            };
+            self.errors
+                .push(valid::misplaced(ours, written.path().span()));
+            self.changed = true;
+            false
+        });
+    }
+
+    fn visit_expr_mut(&mut self, expression: &mut Expr) {
+        let written = self.take_attribute(expression);
+        let is_own_scope = matches!(expression, Expr::Async(_) | Expr::Closure(_));
+        let outer = is_own_scope.then(|| std::mem::take(&mut self.found));
+        visit_mut::visit_expr_mut(self, expression);
+        if let Some(outer) = outer
+            && std::mem::replace(&mut self.found, outer)
+            && ENABLED
+        {
+            suspend_between_polls(expression, self.root);
+        }
+        let Some(written) = written else { return };
+        (self.found, self.changed) = (true, true);
+        let options = self
+            .options(&written)
+            .map_err(|error| self.errors.push(error))
+            .ok();
+        let outer_attributes: Vec<_> = loop_attributes(expression)
+            .map(|all| {
+                all.extract_if(.., |each| matches!(each.style, syn::AttrStyle::Outer))
+                    .collect()
+            })
+            .unwrap_or_default();
+        let inner = match options.filter(|_| ENABLED) {
+            Some(options) => stepped(expression, &options),
+            None => quote!(#expression),
+        };
+        // The attribute is gone, so its import would be unused.
+        let path = written.path();
+        *expression = syn::parse_quote!(#(#outer_attributes)* {
+            #[allow(unused_imports)]
+            use #path as _;
+            #inner
+        });
+    }
+}
+
+/// Makes an async block or closure carry its loops' steps across `.await`.
+fn suspend_between_polls(expression: &mut Expr, root: &Path) {
+    match expression {
+        Expr::Async(block) => *expression = syn::parse_quote!(#root::__private::Task::new(#block)),
+        Expr::Closure(closure) if closure.asyncness.is_some() => {
+            let (body, pin) = (
+                &closure.body,
+                crate::body::pin_return_type(&closure.output, root),
+            );
+            *closure.body =
+                syn::parse_quote!({ #root::__private::Task::new(async { #pin #body }).await });
+        }
+        _ => {}
+    }
+}
+
+/// The loop with a step around each iteration. The step is declared before the item is taken, so it
+/// ends after the item and the body's temporaries are dropped, however the iteration is left.
+fn stepped(expression: &Expr, options: &Options) -> TokenStream {
+    let [guard, step, iterator] =
+        ["__guard", "__step", "__iterator"].map(|name| Ident::new(name, Span::mixed_site()));
+    let (root, builder) = (&options.root, options.builder());
+    let start = quote! {
+        #builder
+        let #guard = #root::__private::Loop::start(__gpu_guard_builder());
+    };
+    let begin = quote!(let mut #step = #guard.step(););
+    let end = quote!(#[allow(unreachable_code)] #step.end(););
+    let stop = quote!({ #step.discard(); break; });
+    match expression {
+        Expr::ForLoop(syn::ExprForLoop {
+            attrs,
+            label,
+            pat,
+            expr,
+            body,
+            ..
+        }) => {
+            let here = Span::call_site().located_at(expr.span());
+            let into_iter = quote_spanned!(here=> ::core::iter::IntoIterator::into_iter(#expr));
+            let next = quote_spanned!(here=> ::core::iter::Iterator::next(&mut #iterator));
+            quote! {
+                match #into_iter {
+                    mut #iterator => {
+                        #start
+                        #label loop {
+                            #(#attrs)*
+                            #begin
+                            let () = match #next {
+                                ::core::option::Option::None => #stop
+                                ::core::option::Option::Some(#pat) => #body
+                            };
+                            #end
+                        }
+                    }
+                };
+            }
+        }
+        Expr::While(syn::ExprWhile {
+            attrs,
+            label,
+            cond,
+            body,
+            ..
+        }) => {
+            quote!(#start #label loop { #(#attrs)* #begin let () = if #cond #body else #stop; #end })
+        }
+        Expr::Loop(syn::ExprLoop {
+            attrs, label, body, ..
+        }) => {
+            quote!(#start #label loop { #(#attrs)* #begin let () = #body; #end })
+        }
+        _ => quote!(#expression),
+    }
+}

@@ -1,0 +1,264 @@
+//! An attribute's options, validated and turned into calls of the builder.
+
+use std::fmt::{Debug, Display};
+use std::str::FromStr;
+
+use gpu_guard_options::{Key, Memory, OnViolation, Rule, Size, Spike, Threads, Watch};
+use proc_macro2::TokenStream;
+use quote::{ToTokens, format_ident, quote};
+use syn::ext::IdentExt;
+use syn::parse::{ParseStream, Parser};
+use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Path, Result, Token, parse_quote};
+
+use crate::attribute::Attribute;
+
+pub struct Options {
+    /// The path of the `gpu_guard` crate.
+    pub root: Path,
+    given: Vec<(Key, Ident, Value)>,
+}
+
+enum Value {
+    /// A variant of one of the crate's enums.
+    Variant(&'static str, Ident),
+    Count(u64),
+    Size(Size),
+    Spike(Spike),
+    Memory(Vec<Ident>),
+    Text(LitStr),
+    Root,
+}
+
+impl Options {
+    /// `root` is the crate's path, unless an option gives another.
+    pub fn parse(
+        attribute: Attribute,
+        arguments: TokenStream,
+        root: Option<&Path>,
+    ) -> Result<Self> {
+        let root = root.cloned().unwrap_or_else(|| parse_quote!(::gpu_guard));
+        let mut options = Self {
+            root,
+            given: Vec::new(),
+        };
+        let parser = |input: ParseStream| {
+            while !input.is_empty() {
+                options.parse_one(attribute, input)?;
+                if !input.is_empty() {
+                    input.parse::<Token![,]>()?;
+                }
+            }
+            Ok(())
+        };
+        parser.parse2(arguments)?;
+        options.check_spike()?;
+        Ok(options)
+    }
+
+    fn parse_one(&mut self, attribute: Attribute, input: ParseStream) -> Result<()> {
+        let name = Ident::parse_any(input).map_err(|error| {
+            Error::new(error.span(), "expected an option, such as `warmup = 3`")
+        })?;
+        let key = key(attribute, &name)?;
+        if self.given.iter().any(|(given, ..)| *given == key) {
+            return Err(Error::new(
+                name.span(),
+                format!("`{key}` is given twice; keep one"),
+            ));
+        }
+        let example = example(key);
+        let expected = format!("write `{key} = {example}`");
+        input
+            .parse::<Token![=]>()
+            .map_err(|_| Error::new(name.span(), format!("`{key}` needs a value: {expected}")))?;
+        let written: Expr = input.parse()?;
+        let wrong = || Error::new_spanned(&written, format!("expected a literal: {expected}"));
+        let text = || string(&written).ok_or_else(wrong);
+        let value = match key {
+            Key::Rule => Value::Variant("Rule", variant::<Rule>(&text()?)?),
+            Key::OnViolation => Value::Variant("OnViolation", variant::<OnViolation>(&text()?)?),
+            Key::Threads => Value::Variant("Threads", variant::<Threads>(&text()?)?),
+            Key::Watch => Value::Variant("Watch", variant::<Watch>(&text()?)?),
+            Key::Warmup => {
+                let steps = integer(&written).and_then(|digits| digits.parse().ok());
+                Value::Count(steps.ok_or_else(|| {
+                    Error::new_spanned(&written, format!("expected a number of steps: {expected}"))
+                })?)
+            }
+            Key::Threshold => Value::Size(size(&written).ok_or_else(wrong)??),
+            Key::Spike => Value::Spike(size(&written).ok_or_else(wrong)??),
+            Key::Memory => Value::Memory(
+                memory(&written)
+                    .filter(|kinds| !kinds.is_empty())
+                    .ok_or_else(wrong)?
+                    .iter()
+                    .map(variant::<Memory>)
+                    .collect::<Result<_>>()?,
+            ),
+            Key::Name | Key::Suppressions => Value::Text(text()?),
+            Key::Crate => {
+                self.root = text()?.parse()?;
+                Value::Root
+            }
+        };
+        self.given.push((key, name, value));
+        Ok(())
+    }
+
+    /// `spike` under `strict` would be ignored in silence.
+    fn check_spike(&self) -> Result<()> {
+        let no_growth = |(.., value): &(_, _, _)| matches!(value, Value::Variant(_, name) if name == "NoGrowth");
+        match self.given.iter().find(|(key, ..)| *key == Key::Spike) {
+            Some((_, name, _)) if !self.given.iter().any(no_growth) => Err(Error::new(
+                name.span(),
+                "`spike` has no effect under `strict`; add `rule = \"no_growth\"`",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// A function that returns the builder, named after the function that it is declared in.
+    pub fn builder(&self) -> TokenStream {
+        let root = &self.root;
+        let size = |size: &Size| {
+            let bytes = size.get();
+            quote!(#root::Size::bytes(#bytes))
+        };
+        let calls = self.given.iter().filter_map(|(key, _, value)| {
+            let argument = match value {
+                Value::Variant(kind, variant) => {
+                    let kind = format_ident!("{kind}");
+                    quote!(#root::#kind::#variant)
+                }
+                Value::Count(count) => quote!(#count),
+                Value::Size(bytes) | Value::Spike(Spike::Headroom(bytes)) => size(bytes),
+                Value::Spike(_) => quote!(#root::Spike::Off),
+                Value::Memory(kinds) => quote!([#(#root::Memory::#kinds),*]),
+                Value::Text(text) => quote!(#text),
+                Value::Root => return None,
+            };
+            let method = format_ident!("{key}");
+            Some(quote!(.#method(#argument)))
+        });
+        quote! {
+            fn __gpu_guard_builder() -> #root::Builder {
+                #root::Guard::builder()
+                    .name(#root::__private::enclosing_function(__gpu_guard_builder))
+                    #(#calls)*
+            }
+        }
+    }
+}
+
+fn key(attribute: Attribute, name: &Ident) -> Result<Key> {
+    let parsed = name.to_string().parse::<Key>();
+    let message = match (parsed, attribute.keys()) {
+        (Ok(key), keys) if keys.is_none_or(|keys| keys.contains(&key)) => return Ok(key),
+        (Err(error), None) => error.to_string(),
+        (parsed, keys) => {
+            let valid: Vec<String> = keys
+                .into_iter()
+                .flatten()
+                .map(|key| format!("`{key}`"))
+                .collect();
+            let hint = if parsed.is_ok() {
+                "; put it on `#[steady_state]`"
+            } else {
+                ""
+            };
+            format!(
+                "{attribute} has no option `{name}`, only {}{hint}",
+                valid.join(", ")
+            )
+        }
+    };
+    Err(Error::new(name.span(), message))
+}
+
+fn example(key: Key) -> &'static str {
+    match key {
+        Key::Rule => "\"no_growth\"",
+        Key::Warmup => "3",
+        Key::Threshold | Key::Spike => "\"256 KiB\"",
+        Key::OnViolation => "\"warn\"",
+        Key::Threads => "\"all\"",
+        Key::Memory => "[\"device\", \"pinned\"]",
+        Key::Name => "\"train\"",
+        Key::Watch => "\"counters\"",
+        Key::Suppressions => "\"gpu-guard.toml\"",
+        Key::Crate => "\"::gpu_guard\"",
+    }
+}
+
+/// The expression itself, where `macro_rules!` has put it in an invisible group.
+fn bare(written: &Expr) -> &Expr {
+    match written {
+        Expr::Group(group) => bare(&group.expr),
+        _ => written,
+    }
+}
+
+fn string(written: &Expr) -> Option<LitStr> {
+    match bare(written) {
+        Expr::Lit(ExprLit {
+            lit: Lit::Str(text),
+            ..
+        }) => Some(text.clone()),
+        _ => None,
+    }
+}
+
+/// A number as the size parser reads it: with its sign, and with a suffix such as `MiB`.
+fn integer(written: &Expr) -> Option<String> {
+    match bare(written) {
+        Expr::Lit(ExprLit {
+            lit: Lit::Int(number),
+            ..
+        }) => {
+            let suffix = Some(number.suffix()).filter(|suffix| !suffix.starts_with(['u', 'i']));
+            Some(format!(
+                "{}{}",
+                number.base10_digits(),
+                suffix.unwrap_or_default()
+            ))
+        }
+        Expr::Lit(ExprLit {
+            lit: Lit::Float(number),
+            ..
+        }) => Some(number.to_string()),
+        Expr::Unary(unary) if matches!(unary.op, syn::UnOp::Neg(_)) => {
+            Some(format!("-{}", integer(&unary.expr)?))
+        }
+        _ => None,
+    }
+}
+
+fn size<T: FromStr<Err: Display>>(written: &Expr) -> Option<Result<T>> {
+    let text = string(written)
+        .map(|text| text.value())
+        .or_else(|| integer(written))?;
+    Some(parse(&text, written))
+}
+
+/// `"device"`, `"device, pinned"` or `["device", "pinned"]`.
+fn memory(written: &Expr) -> Option<Vec<LitStr>> {
+    if let Expr::Array(array) = bare(written) {
+        return array.elems.iter().map(string).collect();
+    }
+    let text = string(written)?;
+    Some(
+        text.value()
+            .split(',')
+            .map(|kind| LitStr::new(kind.trim(), text.span()))
+            .collect(),
+    )
+}
+
+fn variant<T: FromStr<Err: Display> + Debug>(text: &LitStr) -> Result<Ident> {
+    parse::<T>(&text.value(), text).map(|value| format_ident!("{}", format!("{value:?}")))
+}
+
+fn parse<T: FromStr<Err: Display>>(text: &str, written: impl ToTokens) -> Result<T> {
+    text.parse()
+        .map_err(|error| Error::new_spanned(written, error))
+}

@@ -1,0 +1,91 @@
+//! Misuse, and what to write instead.
+
+use proc_macro2::{Span, TokenStream};
+use syn::{Error, Expr, ItemFn, Result, Stmt, TraitItemFn};
+
+use crate::attribute::{Attribute, is_named};
+
+/// The error for an attribute on something that is not a function with a body.
+pub fn not_a_function(attribute: Attribute, item: TokenStream) -> Error {
+    let statement =
+        syn::parse2::<Expr>(item.clone())
+            .ok()
+            .or_else(|| match syn::parse2(item.clone()) {
+                Ok(Stmt::Expr(expression, _)) => Some(expression),
+                _ => None,
+            });
+    let is_loop = matches!(
+        statement,
+        Some(Expr::ForLoop(_) | Expr::While(_) | Expr::Loop(_))
+    );
+    let message = match attribute {
+        Attribute::SteadyState if is_loop => {
+            "`#[steady_state]` on a loop needs `#[guarded]` on the function around it; a loop inside \
+             another macro's call must move out of it"
+                .to_owned()
+        }
+        _ if syn::parse2::<TraitItemFn>(item).is_ok() => {
+            format!("{attribute} needs a body; put it on the method in each `impl`")
+        }
+        _ => return misplaced(attribute, Span::call_site()),
+    };
+    Error::new(Span::call_site(), message)
+}
+
+pub fn misplaced(attribute: Attribute, span: Span) -> Error {
+    Error::new(
+        span,
+        match attribute {
+            Attribute::SteadyState => {
+                "`#[steady_state]` goes on a function, a method, or a `for`, `while` or `loop`".to_owned()
+            }
+            Attribute::WarmUp => {
+                "`#[warm_up]` goes on a function or a method; on a loop, write `#[steady_state(warmup = 3)]`"
+                    .to_owned()
+            }
+            _ => format!("{attribute} goes on a function"),
+        },
+    )
+}
+
+pub fn function(attribute: Attribute, function: &ItemFn) -> Result<()> {
+    let signature = &function.sig;
+    if let Some(constness) = signature.constness {
+        return Err(Error::new(
+            constness.span,
+            format!("{attribute} works at run time; remove `const`"),
+        ));
+    }
+    let clashes = |written: &&syn::Attribute| {
+        Attribute::of(written).is_some_and(|other| other.is_step() == attribute.is_step())
+    };
+    if let Some(other) = function.attrs.iter().find(clashes) {
+        return Err(Error::new_spanned(
+            other,
+            format!("this function has {attribute} already; keep one of the two"),
+        ));
+    }
+    if attribute != Attribute::GuardedTest {
+        return Ok(());
+    }
+    if let Some(argument) = signature.inputs.first() {
+        return Err(Error::new_spanned(
+            argument,
+            "a `#[guarded_test]` takes no arguments",
+        ));
+    }
+    match signature.asyncness {
+        Some(asyncness)
+            if !function
+                .attrs
+                .iter()
+                .any(|written| is_named(written, "test")) =>
+        {
+            Err(Error::new(
+                asyncness.span,
+                "an async `#[guarded_test]` needs a runtime; add `#[tokio::test]` or the like",
+            ))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,79 @@
+//! The twin of `scope` with the guard off: everything just runs the user's code.
+
+use crate::{Builder, ConfigError, Report};
+
+pub(crate) struct Handle;
+
+impl Handle {
+    #[inline]
+    pub fn start(_builder: Builder) -> Result<Self, ConfigError> {
+        Ok(Self)
+    }
+
+    #[inline]
+    pub fn step<R>(&self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    #[inline]
+    pub fn step_async<F: Future>(&self, work: F) -> impl Future<Output = F::Output> {
+        work
+    }
+
+    #[inline]
+    pub fn boundary(&mut self) {}
+
+    #[inline]
+    pub fn rearm(&self) {}
+
+    pub fn finish(self) -> Report {
+        Report::default()
+    }
+}
+
+#[inline]
+pub(crate) fn allow<R>(_reason: &str, work: impl FnOnce() -> R) -> R {
+    work()
+}
+
+#[inline]
+pub(crate) fn collect<R>(work: impl FnOnce() -> R) -> (R, Vec<Report>) {
+    (work(), Vec::new())
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Parent;
+
+impl Parent {
+    #[inline]
+    pub fn current() -> Self {
+        Self
+    }
+
+    #[inline]
+    pub fn adopt<R>(&self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    #[inline]
+    pub fn adopt_thread(&self) {}
+}
+
+/// Keeps the closure, so that what it owns lives as long as with the guard on.
+pub(crate) struct HookHandle {
+    _closure: Box<dyn Send + Sync>,
+}
+
+impl HookHandle {
+    pub fn gauge(_name: &str, read: impl Fn() -> u64 + Send + Sync + 'static) -> Self {
+        Self {
+            _closure: Box::new(read),
+        }
+    }
+
+    pub fn flush(flush: impl Fn() + Send + Sync + 'static) -> Self {
+        Self {
+            _closure: Box::new(flush),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Lets a worker's allocations belong to the steps of another thread or task.
+
+use std::sync::Arc;
+
+use super::context::{self, Entered, Frame, Key};
+use super::core::Open;
+
+/// The threads and tasks that a worker works for. It names no guard, so it can be made before the
+/// guards that it will serve.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Parent(Arc<[Key]>);
+
+impl Parent {
+    pub fn current() -> Self {
+        let keys = context::with(|context| {
+            let mut keys: Vec<Key> = context.tasks().collect();
+            // A task's thread goes on to run other tasks, so it counts only if a step encloses the task.
+            let mut outside = context
+                .frames
+                .iter()
+                .take_while(|frame| !matches!(frame, Frame::Task(_)));
+            if keys.is_empty() || outside.any(|frame| matches!(frame, Frame::Step(..))) {
+                keys.push(context.key);
+            }
+            keys.extend(context.parents().flat_map(|parent| parent.0.iter()));
+            keys.into()
+        });
+        Self(keys.unwrap_or_default())
+    }
+
+    /// A task's step is adopted between polls too: that is when it waits for its workers.
+    pub(super) fn owns(&self, open: &Open) -> bool {
+        [open.thread, open.task]
+            .iter()
+            .flatten()
+            .any(|key| self.0.contains(key))
+    }
+
+    fn enter(&self) -> Entered {
+        Entered::new(|key| Frame::Adopted(key, self.clone()))
+    }
+
+    pub fn adopt<R>(&self, work: impl FnOnce() -> R) -> R {
+        let _entered = self.enter();
+        work()
+    }
+
+    pub fn adopt_thread(&self) {
+        let is_adopted =
+            context::with(|context| context.parents().any(|parent| parent.0 == self.0));
+        if is_adopted == Some(false) {
+            std::mem::forget(self.enter());
+        }
+    }
+}

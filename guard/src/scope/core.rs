@@ -1,0 +1,205 @@
+//! A guard's shared state, and the list of live guards.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Once};
+
+use super::context::{self, Key};
+use super::meters::{Meters, Samples};
+use super::{emit, events, journal, run};
+use crate::config::{Settings, Suppressions};
+use crate::engine::{GuardId, Judge, Seat, StepId};
+use crate::report::verdicts::{Docket, notices};
+use crate::sync::{Lock, Sight};
+use crate::{Builder, ConfigError, Notice, Reach, Threads, Violation, watch};
+
+pub(super) static GUARDS: Lock<Vec<Arc<Core>>> = Lock::new(Vec::new());
+
+/// The newest guard's number.
+static NEWEST: AtomicU64 = AtomicU64::new(0);
+
+/// The live guards that have judged other threads, and those among them that judge all. While these
+/// are zero, an allocation need not look through [`GUARDS`].
+pub(super) static REACHING: AtomicUsize = AtomicUsize::new(0);
+pub(super) static REACHING_ALL: AtomicUsize = AtomicUsize::new(0);
+
+#[inline]
+pub(super) fn epoch() -> GuardId {
+    GuardId(NEWEST.load(Relaxed))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Judge,
+    /// A `#[warm_up]`, all of whose steps are recorded.
+    WarmUp,
+}
+
+pub(crate) struct Core {
+    pub(super) id: GuardId,
+    pub(super) settings: Settings,
+    pub(super) role: Role,
+    /// The thread that started it.
+    pub(super) home: Option<Key>,
+    pub(super) meters: Meters,
+    /// Whether it is counted in [`REACHING`].
+    pub(super) reaches: AtomicBool,
+    pub(super) state: Lock<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    /// `None` once the guard has ended. Blocks that outlive it keep only the rest alive.
+    pub judge: Option<Box<Judge>>,
+    pub open: Vec<Open>,
+    /// The guards that carry on from this warm-up.
+    pub heirs: Vec<Arc<Core>>,
+    /// The widest that any step has reached.
+    pub reach: Reach,
+    pub docket: Docket,
+    /// Violations that could not panic on the step's own thread when they were found.
+    pub deferred: Vec<Deferred>,
+    pub notices: Vec<Notice>,
+    pub notices_shown: usize,
+    pub excusing: BTreeSet<usize>,
+}
+
+pub(super) struct Deferred {
+    pub violation: Violation,
+    pub shown: bool,
+}
+
+/// A step that has begun and not ended.
+pub(super) struct Open {
+    pub step: StepId,
+    /// The thread that it is running on; `None` between polls.
+    pub thread: Option<Key>,
+    pub task: Option<Key>,
+    pub reach: Reach,
+    pub allowed: Option<Arc<str>>,
+    pub samples: Samples,
+}
+
+impl State {
+    #[inline]
+    pub fn open(&mut self, step: StepId) -> Option<&mut Open> {
+        self.open.iter_mut().find(|open| open.step == step)
+    }
+}
+
+impl Seat for Arc<Core> {
+    fn id(&self) -> GuardId {
+        self.id
+    }
+
+    #[inline]
+    fn visit<R>(&self, visit: impl FnOnce(Option<&mut Judge>, &[Self]) -> R) -> R {
+        let State { judge, heirs, .. } = &mut *self.state.lock();
+        visit(judge.as_deref_mut(), heirs)
+    }
+}
+
+impl Core {
+    /// Starts a guard, unless the environment switches guards off.
+    pub(super) fn start(builder: Builder, role: Role) -> Result<Option<Arc<Self>>, ConfigError> {
+        let _quiet = Sight::FreesOnly.limit();
+        let Some(settings) = Settings::resolve(builder)? else {
+            events::fall_dormant();
+            return Ok(None);
+        };
+        end_guards_at_exit();
+        let meters = Meters::new(settings.watch);
+        let (home, warm_up) = context::with(|context| {
+            context.has_had_guard = true;
+            (context.key, run::warm_up(context))
+        })
+        .unzip();
+        let warm_up = warm_up.flatten().filter(|_| role == Role::Judge);
+        let core = Arc::new(Self {
+            id: GuardId(NEWEST.fetch_add(1, Relaxed) + 1),
+            settings,
+            role,
+            home,
+            meters,
+            reaches: AtomicBool::new(false),
+            state: Lock::default(),
+        });
+        let ancestor = core.take_seat(warm_up.as_deref());
+        journal::guard_started(&core, ancestor);
+        if core.settings.threads == Threads::All {
+            REACHING_ALL.fetch_add(1, Relaxed);
+        }
+        GUARDS.lock().push(core.clone());
+        watch::survey();
+        emit::phase(&core, emit::Phase::Started, 0);
+        Ok(Some(core))
+    }
+
+    /// Gives the guard its judge, which carries on from `warm_up` if it can. Returns whose it took.
+    fn take_seat(self: &Arc<Self>, warm_up: Option<&Self>) -> Option<GuardId> {
+        let rules = &self.settings.rules;
+        // The copy is made under the warm-up's lock, so each free reaches the copy or its original.
+        let mut ancestor = warm_up.map(|warm_up| warm_up.state.lock());
+        let heir = ancestor
+            .as_ref()
+            .and_then(|state| state.judge.as_ref()?.heir(rules.clone()));
+        let inherits = heir.is_some();
+        self.state.lock().judge = Some(Box::new(heir.unwrap_or_else(|| Judge::new(rules.clone()))));
+        let heirs = &mut ancestor.as_mut().filter(|_| inherits)?.heirs;
+        heirs.retain(|heir| heir.state.lock().judge.is_some());
+        heirs.push(self.clone());
+        warm_up.map(|warm_up| warm_up.id)
+    }
+
+    /// Notes that a step judges other threads.
+    pub(super) fn reach_out(&self) {
+        if !self.reaches.swap(true, Relaxed) {
+            REACHING.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Drops a guard that has taken no step, without a report.
+    pub(super) fn withdraw(&self) {
+        if self.state.lock().judge.take().is_some() {
+            self.retire();
+        }
+    }
+
+    /// Takes a guard that has ended off the list.
+    pub(super) fn retire(&self) {
+        GUARDS.lock().retain(|guard| guard.id != self.id);
+        if self.reaches.swap(false, Relaxed) {
+            REACHING.fetch_sub(1, Relaxed);
+        }
+        if self.settings.threads == Threads::All {
+            REACHING_ALL.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+/// Ends the guards that are still live: those of the process, and of threads that still run.
+pub(super) fn end_all() {
+    let guards = GUARDS.lock().clone();
+    guards.iter().for_each(Core::end_unclaimed);
+}
+
+fn end_guards_at_exit() {
+    extern "C" fn at_exit() {
+        context::mark_ending();
+        let _ = std::panic::catch_unwind(|| {
+            end_all();
+            for file in Suppressions::all_loaded() {
+                for entry in file.entries().iter().filter(|entry| !entry.is_used()) {
+                    emit::notice(&notices::unused_suppression(entry));
+                }
+            }
+            journal::process_ending();
+        });
+    }
+    static REGISTERED: Once = Once::new();
+    REGISTERED.call_once(|| {
+        // SAFETY: the handler takes no arguments and does not unwind.
+        unsafe { libc::atexit(at_exit) };
+    });
+}

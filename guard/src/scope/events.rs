@@ -1,0 +1,213 @@
+//! Where the sources report. This runs inside the global allocator and the driver's callbacks, so
+//! except for [`admit`] it neither unwinds, prints nor looks up symbols.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use smallvec::SmallVec;
+
+use super::audience::{self, Audience};
+use super::core::{self, Core, State};
+use super::journal;
+use crate::engine::{Address, Block, Entry, GuardId, Ledger, Marks, StackId};
+use crate::sync::{Lock, Sight};
+use crate::{Memory, OnViolation, Place, Size, Watch, stack};
+
+/// The source that saw an allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Via {
+    Driver,
+    Heap,
+    Allocator,
+}
+
+/// Part of the ledger, on a cache line of its own so that threads do not slow each other.
+#[repr(align(128))]
+struct Shard(Lock<Ledger<Arc<Core>>>);
+
+const SHARDS: usize = 512;
+
+static LEDGER: [Shard; SHARDS] = [const { Shard(Lock::new(Ledger::new())) }; SHARDS];
+
+/// Set when the environment has switched guards off.
+static DORMANT: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn fall_dormant() {
+    if !DORMANT.load(Relaxed) {
+        DORMANT.store(true, Relaxed);
+    }
+}
+
+#[inline]
+fn shard(address: Address) -> &'static Lock<Ledger<Arc<Core>>> {
+    // These bits are neither the lowest nor the highest, which the shard's own table goes by.
+    &LEDGER[(rustc_hash::FxBuildHasher.hash_one(address) >> 16) as usize % SHARDS].0
+}
+
+/// Visits every live block, with the sources blinded.
+pub(super) fn each_block(mut visit: impl FnMut(&Block)) {
+    LEDGER
+        .iter()
+        .for_each(|shard| shard.0.lock().blocks().for_each(&mut visit));
+}
+
+#[inline(never)]
+pub(crate) fn allocated(via: Via, place: Place, address: u64, size: Size, marks: Marks) {
+    if Sight::current() != Sight::Everything || DORMANT.load(Relaxed) {
+        return;
+    }
+    let _blind = Sight::Nothing.limit();
+    let mut audience = Audience::of_this_thread();
+    let epoch = core::epoch();
+    // Device blocks get a stack outside steps too, to explain an out-of-memory error.
+    let explains = !audience.steps.is_empty() || (place.memory != Memory::Heap && epoch.0 > 0);
+    let stack = if explains {
+        stack::capture()
+    } else {
+        StackId::NONE
+    };
+    let mut block = Block {
+        place,
+        size,
+        stack,
+        marks,
+        epoch,
+    };
+    if audience.steps.is_empty() && explains {
+        audience::note_unjudged(&block);
+    }
+    let mut claims = SmallVec::new();
+    let mut excused = SmallVec::<[_; 1]>::new();
+    for (index, (guard, step)) in std::mem::take(&mut audience.steps).into_iter().enumerate() {
+        if via == Via::Driver && guard.settings.watch == Watch::Counters {
+            continue;
+        }
+        let mut state = guard.state.lock();
+        let State {
+            judge: Some(judge),
+            open,
+            ..
+        } = &mut *state
+        else {
+            continue;
+        };
+        let Some(open) = open.iter().find(|open| open.step == step) else {
+            continue;
+        };
+        let worker = audience.worker(index);
+        if let Some(reason) = open
+            .allowed
+            .as_ref()
+            .or(worker.and(audience.allowed.as_ref()))
+        {
+            judge.allow(reason, &block);
+            excused.push((guard.id, reason.clone()));
+        } else if let Some(claim) = judge.allocate(step, &block, worker) {
+            drop(state);
+            claims.push((guard, claim));
+        }
+    }
+    block.marks.allowed = !excused.is_empty();
+    let (address, entry) = (Address::of(place, address), Entry { block, claims });
+    journal::allocated(address, &entry, &excused, &audience);
+    let stale = shard(address).lock().insert(address, entry);
+    if let Some(stale) = stale {
+        stale.release(&[]);
+    }
+}
+
+/// Records a free, and says whether the block was on the books.
+#[inline]
+pub(crate) fn freed(address: Address) -> bool {
+    freed_if(address, || true)
+}
+
+/// Takes a block off the books before `free` can give its address away, and puts it back if `free`
+/// returns false.
+#[inline]
+pub(crate) fn freed_if(address: Address, free: impl FnOnce() -> bool) -> bool {
+    let blind = Sight::current() == Sight::Nothing || DORMANT.load(Relaxed);
+    let entry = if blind {
+        None
+    } else {
+        shard(address).lock().remove(address)
+    };
+    let freed = free();
+    let Some(entry) = entry else { return false };
+    let _blind = Sight::Nothing.limit();
+    if freed {
+        release(Some(address), entry, &Audience::of_this_thread());
+    } else {
+        shard(address).lock().insert(address, entry);
+    }
+    true
+}
+
+/// Records the free of a block from before the watch, if a step wants to know its size.
+pub(crate) fn freed_unknown(identify: impl FnOnce() -> Option<(Place, Size)>) {
+    let _blind = Sight::Nothing.limit();
+    let audience = Audience::of_this_thread();
+    if let Some((place, size)) = (!audience.steps.is_empty()).then(identify).flatten() {
+        let block = Block {
+            place,
+            size,
+            stack: StackId::NONE,
+            marks: Marks::default(),
+            epoch: GuardId(0),
+        };
+        release(
+            None,
+            Entry {
+                block,
+                claims: SmallVec::new(),
+            },
+            &audience,
+        );
+    }
+}
+
+#[inline]
+fn release(address: Option<Address>, entry: Entry<Arc<Core>>, audience: &Audience) {
+    journal::freed(address, &entry, audience);
+    entry.release(&audience.steps);
+}
+
+/// Panics if a guard that panics would fail this allocation.
+#[inline(never)]
+pub(crate) fn admit(place: Place, size: Size) {
+    if Sight::current() != Sight::Everything || std::thread::panicking() {
+        return;
+    }
+    let audience = Audience::of_this_thread();
+    for (index, (guard, step)) in audience.steps.iter().enumerate().rev() {
+        let worker = audience.worker(index);
+        let panics = guard.settings.on_violation == OnViolation::Panic;
+        if !panics
+            || !guard.settings.rules.forbids(place, size)
+            || worker.and(audience.allowed.as_ref()).is_some()
+        {
+            continue;
+        }
+        let blind = Sight::Nothing.limit();
+        let block = Block {
+            place,
+            size,
+            stack: stack::capture(),
+            marks: Marks::default(),
+            epoch: core::epoch(),
+        };
+        let mut state = guard.state.lock();
+        let judged = state.open(*step).is_some_and(|open| open.allowed.is_none());
+        let finding = state
+            .judge
+            .as_mut()
+            .filter(|_| judged)
+            .and_then(|judge| judge.refuse(*step, &block));
+        drop(state);
+        drop(blind);
+        if let Some(finding) = finding {
+            guard.refuse(finding, worker.is_some());
+        }
+    }
+}

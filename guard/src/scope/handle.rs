@@ -1,0 +1,79 @@
+//! What the public `Guard` holds.
+
+use std::future::Future;
+use std::sync::Arc;
+
+use super::core::{Core, Role};
+use super::step::Step;
+use super::task::Task;
+use super::{emit, journal};
+use crate::{Builder, ConfigError, Report};
+
+pub(crate) struct Handle {
+    /// `None` where the environment has switched guards off.
+    guard: Option<Arc<Core>>,
+    /// The step that the last boundary opened.
+    open: Option<Step>,
+}
+
+impl Handle {
+    pub fn start(builder: Builder) -> Result<Self, ConfigError> {
+        Core::start(builder, Role::Judge).map(|guard| Self { guard, open: None })
+    }
+
+    #[inline]
+    pub fn begin(&self) -> Step {
+        Step::begin(self.guard.clone())
+    }
+
+    #[inline]
+    #[track_caller]
+    pub fn step<R>(&self, work: impl FnOnce() -> R) -> R {
+        self.begin().run(work)
+    }
+
+    pub fn step_async<F: Future>(&self, work: F) -> impl Future<Output = F::Output> {
+        Task::new(async move { self.begin().run_async(work).await })
+    }
+
+    #[track_caller]
+    pub fn boundary(&mut self) {
+        if let Some(mut step) = self.open.take() {
+            step.end();
+        }
+        self.open = Some(self.begin());
+    }
+
+    pub fn rearm(&self) {
+        let Some(guard) = &self.guard else { return };
+        let steps = guard.state.lock().judge.as_mut().map(|judge| {
+            journal::rearmed(guard);
+            judge.rearm();
+            judge.ended_steps()
+        });
+        emit::phase(guard, emit::Phase::Started, steps.unwrap_or(0));
+    }
+
+    pub fn finish(mut self) -> Report {
+        self.discard_open();
+        self.guard
+            .take()
+            .and_then(|guard| guard.end())
+            .unwrap_or_default()
+    }
+
+    fn discard_open(&mut self) {
+        if let Some(step) = self.open.take() {
+            step.discard();
+        }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.discard_open();
+        if let Some(guard) = &self.guard {
+            guard.end_unclaimed();
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Opening and closing a step.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+
+use super::context::{self, Frame};
+use super::core::{Core, Open, State};
+use super::{emit, journal, out_of_memory};
+use crate::engine::StepId;
+use crate::{OnViolation, Reach, Threads, watch};
+
+/// The steps after the warm-up in which the driver's pool is checked for refills.
+const PROBED_STEPS: u64 = 8;
+
+/// An open step. Dropping it ends the step and judges it, which may panic.
+#[must_use]
+pub struct Step(Option<(Arc<Core>, StepId)>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ending {
+    Ended,
+    /// Its future was dropped, or its guard ended first.
+    Cancelled,
+    /// It turned out to be no step: a loop's last look at its iterator or condition.
+    Discarded,
+}
+
+impl Step {
+    /// Opens a step, unless guards are off, or the guard is in a step on this thread already: a
+    /// function that calls itself takes one step.
+    #[inline]
+    pub(super) fn begin(guard: Option<Arc<Core>>) -> Self {
+        let Some(guard) = guard else {
+            return Self(None);
+        };
+        let step = context::with(|context| {
+            if context.steps().any(|(open, _)| open.id == guard.id) {
+                return None;
+            }
+            context.has_had_guard = true;
+            let task = context.tasks().next();
+            let reach = match guard.settings.threads {
+                Threads::All => Reach::All,
+                Threads::Auto if context.leads && task.is_none() => Reach::Unguarded,
+                _ => Reach::Current,
+            };
+            let samples = guard.meters.begin(&guard, context, reach);
+            let mut state = guard.state.lock();
+            let judge = state.judge.as_mut()?;
+            let step = judge.begin();
+            watch::probe_refills(
+                judge
+                    .steps_since_warm_up()
+                    .is_some_and(|steps| steps < PROBED_STEPS),
+            );
+            let (thread, allowed) = (Some(context.key), context.allowed());
+            state.open.push(Open {
+                step,
+                thread,
+                task,
+                reach,
+                allowed,
+                samples,
+            });
+            if reach > state.reach {
+                state.reach = reach;
+                guard.reach_out();
+            }
+            journal::step_began(&guard, step, reach);
+            drop(state);
+            context.frames.push(Frame::Step(guard.clone(), step));
+            Some(step)
+        });
+        Self(step.flatten().map(|step| (guard, step)))
+    }
+
+    /// Runs `work` as the step. Its result is bound before the verdict, so that a panic drops it.
+    #[inline]
+    #[track_caller]
+    pub(super) fn run<R>(mut self, work: impl FnOnce() -> R) -> R {
+        let result = work();
+        self.end();
+        result
+    }
+
+    /// The same for a future. The caller wraps it in a task.
+    pub(super) async fn run_async<F: Future>(self, work: F) -> F::Output {
+        let result = work.await;
+        drop(self);
+        result
+    }
+
+    /// Closes the step without counting or judging it.
+    pub fn discard(mut self) {
+        if let Some((guard, step)) = self.0.take() {
+            leave(&guard, step);
+            guard.close(step, Ending::Discarded);
+        }
+    }
+
+    /// Ends the step and judges it. Unlike a drop, this gives a panic the caller's position.
+    #[inline]
+    #[track_caller]
+    pub fn end(&mut self) {
+        let Some((guard, step)) = self.0.take() else {
+            return;
+        };
+        if guard.meters.has_hooks() {
+            // The user's flush belongs to the step. If it panics, the step is closed all the same.
+            if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| guard.meters.flush())) {
+                leave(&guard, step);
+                guard.close(step, Ending::Cancelled);
+                panic::resume_unwind(payload);
+            }
+        }
+        let ending = leave(&guard, step);
+        guard.close(step, ending);
+    }
+}
+
+impl Drop for Step {
+    #[inline]
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+/// Takes the step off the thread, and says how it has ended.
+#[inline]
+fn leave(guard: &Core, step: StepId) -> Ending {
+    watch::probe_refills(false);
+    let cancelling = context::with(|context| {
+        context.remove(
+            |frame| matches!(frame, Frame::Step(open, id) if (open.id, *id) == (guard.id, step)),
+        );
+        context.cancelling
+    });
+    if cancelling == Some(false) {
+        Ending::Ended
+    } else {
+        Ending::Cancelled
+    }
+}
+
+impl Core {
+    #[inline]
+    #[track_caller]
+    pub(super) fn close(self: &Arc<Self>, step: StepId, ending: Ending) {
+        let totals = if ending == Ending::Ended {
+            self.meters.read()
+        } else {
+            Vec::new()
+        };
+        let mut locked = self.state.lock();
+        let State {
+            judge: Some(judge),
+            open,
+            docket,
+            deferred,
+            notices,
+            notices_shown,
+            ..
+        } = &mut *locked
+        else {
+            return;
+        };
+        let Some(index) = open.iter().position(|open| open.step == step) else {
+            return;
+        };
+        let readings = open.swap_remove(index).samples.readings(&totals);
+        journal::step_closed(self, step, ending, &readings);
+        let mut findings = match ending {
+            Ending::Ended => judge.end(step, &readings),
+            Ending::Cancelled | Ending::Discarded => judge.abandon(step),
+        };
+        if ending == Ending::Discarded {
+            return;
+        }
+        if self.settings.on_violation != OnViolation::Panic {
+            findings.retain(|finding| !docket.count_repeat(finding));
+        }
+        let (ended, since_warm_up) = (judge.ended_steps(), judge.steps_since_warm_up());
+        let is_early = ended <= judge.unjudged_steps().saturating_add(1);
+        let is_eventful = !(findings.is_empty() && deferred.is_empty());
+        let has_news = notices.len() > *notices_shown;
+        drop(locked);
+
+        if ending == Ending::Ended && since_warm_up == Some(0) {
+            emit::phase(self, emit::Phase::Steady, ended);
+        }
+        if is_early || has_news {
+            self.take_stock();
+        }
+        out_of_memory::explain(self, step);
+        journal::catch_up();
+        if is_eventful {
+            self.rule_on(&findings, ending == Ending::Ended);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Carries a future's steps from poll to poll, and from thread to thread.
+
+use std::future::Future;
+use std::pin::Pin;
+use std::task::{self, Poll};
+
+use super::context::{self, Frame, Key};
+
+pin_project_lite::pin_project! {
+    /// A future whose steps are open only while it is polled.
+    #[must_use = "futures do nothing unless you `.await` or poll them"]
+    pub struct Task<F> {
+        #[pin]
+        future: Option<F>,
+        key: Key,
+        // What it had open when it last returned `Pending`.
+        frames: Vec<Frame>,
+    }
+
+    impl<F> PinnedDrop for Task<F> {
+        fn drop(this: Pin<&mut Self>) {
+            let mut this = this.project();
+            if this.future.is_some() {
+                let _resumed = Resumed::new(*this.key, this.frames, true);
+                this.future.set(None);
+            }
+        }
+    }
+}
+
+impl<F> Task<F> {
+    pub fn new(future: F) -> Self {
+        Self {
+            future: Some(future),
+            key: Key::new(),
+            frames: Vec::new(),
+        }
+    }
+}
+
+impl<F: Future> Future for Task<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, waker: &mut task::Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        let _resumed = Resumed::new(*this.key, this.frames, false);
+        this.future
+            .as_pin_mut()
+            .expect("the future is taken only on drop")
+            .poll(waker)
+    }
+}
+
+/// Puts a task's frames on the thread, and takes them back when dropped.
+struct Resumed<'a> {
+    key: Key,
+    frames: &'a mut Vec<Frame>,
+    was_cancelling: bool,
+}
+
+impl<'a> Resumed<'a> {
+    fn new(key: Key, frames: &'a mut Vec<Frame>, cancelling: bool) -> Self {
+        let was_cancelling = context::with(|context| {
+            move_steps(frames, Some(context.key));
+            context.frames.push(Frame::Task(key));
+            context.frames.append(frames);
+            std::mem::replace(&mut context.cancelling, cancelling)
+        });
+        Self {
+            key,
+            frames,
+            was_cancelling: was_cancelling.unwrap_or(false),
+        }
+    }
+}
+
+impl Drop for Resumed<'_> {
+    fn drop(&mut self) {
+        context::with(|context| {
+            context.cancelling = self.was_cancelling;
+            if let Some(index) = context
+                .frames
+                .iter()
+                .rposition(|frame| frame.key() == Some(self.key))
+            {
+                self.frames.extend(context.frames.drain(index..).skip(1));
+                move_steps(self.frames, None);
+            }
+        });
+    }
+}
+
+fn move_steps(frames: &[Frame], thread: Option<Key>) {
+    for frame in frames {
+        if let Frame::Step(guard, step) = frame
+            && let Some(open) = guard.state.lock().open(*step)
+        {
+            open.thread = thread;
+        }
+    }
+}
