@@ -6,7 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::warm_up::Demand;
+use crate::report::Demand;
 use crate::{Layer, Place, Size};
 
 /// How often the last step is repeated, and a bound on the events that this makes.
