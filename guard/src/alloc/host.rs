@@ -98,7 +98,8 @@ impl Allocator for Host {
         if request.guarded {
             tap::admit(place, requested);
         }
-        let allocate = || self.allocate(request.bytes).ok_or(());
+        // `Heap` would count the padding.
+        let allocate = || tap::unseen(|| self.allocate(request.bytes)).ok_or(());
         let start = tap::fresh(place, requested, allocate, |&start| start).map_err(|()| {
             Error::DeviceFull {
                 place,
