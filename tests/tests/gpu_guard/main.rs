@@ -1,0 +1,80 @@
+//! The guard, switched on, judging plain cudarc on a GPU.
+
+use std::sync::Arc;
+
+use cudarc::driver::{CudaContext, CudaSlice, CudaStream, sys};
+
+macro_rules! test {
+    ($(#[$attribute:meta])* fn $name:ident() $body:block) => {
+        $(#[$attribute])*
+        #[ignore = "needs a GPU"]
+        fn $name() $body
+    };
+}
+
+#[collapse_debuginfo(yes)]
+macro_rules! alloc {
+    ($device:expr, $bytes:expr) => {
+        $device.stream.alloc_zeros::<u8>($bytes).unwrap()
+    };
+}
+
+#[path = "../cases/mod.rs"]
+mod cases;
+mod counters;
+mod forms;
+mod graphs;
+mod libraries;
+
+type Buffer = CudaSlice<u8>;
+
+struct Device {
+    context: Arc<CudaContext>,
+    stream: Arc<CudaStream>,
+}
+
+impl Device {
+    const MEMORY: gpu_guard::Memory = gpu_guard::Memory::Device;
+
+    fn new() -> Self {
+        let context = CudaContext::new(0).unwrap();
+        Self {
+            stream: context.default_stream(),
+            context,
+        }
+    }
+
+    fn backend(&self) -> gpu_guard::alloc::Cuda {
+        gpu_guard::alloc::Cuda::new(self.stream.clone())
+    }
+
+    fn filled(&self, bytes: usize) -> Buffer {
+        self.stream.clone_htod(&vec![1; bytes]).unwrap()
+    }
+
+    fn synchronize(&self) {
+        self.stream.synchronize().unwrap();
+    }
+
+    fn pool(&self) -> sys::CUmemoryPool {
+        let mut pool = std::ptr::null_mut();
+        // SAFETY: the pointer is to a live local.
+        unsafe { sys::cuDeviceGetMemPool(&mut pool, self.context.cu_device()) }
+            .result()
+            .unwrap();
+        pool
+    }
+
+    fn bytes_in_use(&self) -> Option<gpu_guard::Size> {
+        self.synchronize();
+        let (attribute, mut bytes) = (
+            sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT,
+            0u64,
+        );
+        // SAFETY: the attribute is a 64-bit number.
+        unsafe { sys::cuMemPoolGetAttribute(self.pool(), attribute, (&raw mut bytes).cast()) }
+            .result()
+            .unwrap();
+        Some(bytes.into())
+    }
+}
