@@ -1,0 +1,116 @@
+//! What the parent and its workers tell each other, as lines of JSON. `torch_worker.py` speaks it too.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub const WORKER_FLAG: &str = "--worker";
+
+/// Tells a reply from whatever else a worker prints.
+pub const REPLY_PREFIX: &str = "reply: ";
+
+/// How long a worker runs before the next has its turn.
+pub const TURN: Duration = Duration::from_millis(20);
+
+/// What a worker is started for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Job {
+    /// Is ready with the name of the GPU.
+    NameGpu,
+    /// Is ready with the path of the CUPTI that a guard loads.
+    FindCupti,
+    EmptyStep(Form),
+    Train(Watcher),
+    Candle(Watcher),
+    Allocation(Watcher),
+    SmallBlocks(HostAllocator),
+    Threads(usize),
+    OwnMemory(Policy),
+}
+
+/// How a step is written.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Form {
+    Closure,
+    Function,
+    Loop,
+    /// A closure under `watch = "counters"`, with a CUDA context.
+    Counters,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Watcher {
+    Nothing,
+    EmptyCallback(PathBuf),
+    Guard,
+    Counters,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum HostAllocator {
+    System,
+    Heap,
+    Dhat,
+}
+
+/// A guard's `on_violation`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Policy {
+    Panic,
+    Warn,
+    Collect,
+}
+
+/// Whether a turn runs under the worker's watcher, where that can be set aside.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Mode {
+    Bare,
+    Watched,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Is answered with the nanoseconds that one operation takes.
+    Turn(Mode),
+    /// Is answered with the resident bytes once there have been this many events in all.
+    ResidentAfter(u64),
+    /// Is answered with `Done` if the worker measured what it was meant to.
+    Finish,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Ready(String),
+    Figure(f64),
+    Done,
+    Absent(Absent),
+}
+
+/// Why there is no figure.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Absent {
+    /// The machine or the build lacks something.
+    Skipped(String),
+    Failed(String),
+}
+
+pub type Outcome<T = ()> = Result<T, Absent>;
+
+pub fn failed(cause: impl fmt::Display) -> Absent {
+    Absent::Failed(cause.to_string())
+}
+
+pub fn json(message: &impl Serialize) -> String {
+    serde_json::to_string(message).expect("messages are plain data")
+}
+
+impl fmt::Display for Absent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Skipped(reason) => write!(f, "skipped: {reason}"),
+            Self::Failed(cause) => write!(f, "FAILED: {cause}"),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! A worker process: it sets up one job, and measures it whenever it is asked to.
+
+mod cupti;
+mod gpu;
+mod host;
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use gpu_guard::{Report, Source};
+
+use crate::protocol::{Job, Mode, Outcome, REPLY_PREFIX, Reply, Request, TURN, failed, json};
+use crate::series::median;
+
+/// A guard does extra work in its first steps, and so do libraries.
+const SETTLING_STEPS: usize = 16;
+
+pub fn main(job: &str) {
+    let outcome = serde_json::from_str(job).map_err(failed).and_then(run);
+    reply(&outcome.map_or_else(Reply::Absent, |()| Reply::Done));
+}
+
+fn run(job: Job) -> Outcome {
+    match job {
+        Job::NameGpu => gpu::name().map(|name| reply(&Reply::Ready(name))),
+        Job::FindCupti => cupti::find().map(|path| reply(&Reply::Ready(path))),
+        Job::EmptyStep(form) => host::empty_step(form),
+        Job::Train(watcher) => gpu::train(&watcher),
+        Job::Candle(watcher) => gpu::candle(&watcher),
+        Job::Allocation(watcher) => gpu::allocation(&watcher),
+        Job::SmallBlocks(allocator) => host::small_blocks(allocator),
+        Job::Threads(count) => host::threads(count),
+        Job::OwnMemory(policy) => host::own_memory(policy),
+    }
+}
+
+fn reply(reply: &Reply) {
+    println!("{REPLY_PREFIX}{}", json(reply));
+}
+
+/// Answers requests until it is told to finish.
+fn serve(description: &str, mut answer: impl FnMut(Request) -> Outcome<f64>) -> Outcome {
+    reply(&Reply::Ready(description.to_owned()));
+    for line in std::io::stdin().lines() {
+        match serde_json::from_str(&line.map_err(failed)?).map_err(failed)? {
+            Request::Finish => break,
+            request => reply(&Reply::Figure(answer(request)?)),
+        }
+    }
+    Ok(())
+}
+
+fn serve_turns(description: &str, mut turn: impl FnMut(Mode) -> Outcome<f64>) -> Outcome {
+    serve(description, |request| match request {
+        Request::Turn(mode) => turn(mode),
+        other => Err(failed(format!("this job cannot answer {other:?}"))),
+    })
+}
+
+/// Repeats `sample` for a turn, and returns the median nanoseconds of one of its `operations`.
+fn time(operations: usize, mut sample: impl FnMut() -> Outcome) -> Outcome<f64> {
+    // The last turn was another process's, so the caches are cold and the GPU has to switch.
+    sample()?;
+    let (mut times, turn) = (Vec::new(), Instant::now());
+    while times.len() < 3 || turn.elapsed() < TURN {
+        let started = Instant::now();
+        sample()?;
+        times.push(started.elapsed().as_nanos() as f64);
+    }
+    Ok(median(times) / operations as f64)
+}
+
+/// Runs `work` under 40 more frames.
+fn nested<R>(mut work: impl FnMut() -> R) -> R {
+    #[inline(never)]
+    fn descend<R>(frames: usize, work: &mut dyn FnMut() -> R) -> R {
+        let result = if frames > 1 {
+            descend(frames - 1, work)
+        } else {
+            work()
+        };
+        // Something after the call keeps it from becoming a jump.
+        black_box(frames);
+        result
+    }
+    descend(black_box(40), &mut work)
+}
+
+/// A guard that saw nothing is cheap, and proves nothing.
+fn ensure_judged(report: &Report, source: impl Fn(&Source) -> bool) -> Outcome {
+    if report.judged_steps > 0 && report.watched.iter().any(source) {
+        Ok(())
+    } else {
+        Err(failed(format!(
+            "the guard did not judge what it was meant to\n{report}"
+        )))
+    }
+}
