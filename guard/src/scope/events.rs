@@ -120,28 +120,38 @@ pub(crate) fn allocated(via: Via, place: Place, address: u64, size: Size, marks:
 /// Records a free, and says whether the block was on the books.
 #[inline]
 pub(crate) fn freed(address: Address) -> bool {
-    freed_if(address, || true)
+    Freeing::begin(address)
+        .map(|freeing| freeing.end(true))
+        .is_some()
 }
 
-/// Takes a block off the books before `free` can give its address away, and puts it back if `free`
-/// returns false.
-#[inline]
-pub(crate) fn freed_if(address: Address, free: impl FnOnce() -> bool) -> bool {
-    let blind = Sight::current() == Sight::Nothing || DORMANT.load(Relaxed);
-    let entry = if blind {
-        None
-    } else {
-        shard(address).lock().remove(address)
-    };
-    let freed = free();
-    let Some(entry) = entry else { return false };
-    let _blind = Sight::Nothing.limit();
-    if freed {
-        release(Some(address), entry, &Audience::of_this_thread());
-    } else {
-        shard(address).lock().insert(address, entry);
+/// A block that is off the books while a call that may fail frees it. It has to come off before
+/// the call, which can give its address to another thread.
+pub(crate) struct Freeing(Address, Entry<Arc<Core>>);
+
+impl Freeing {
+    #[inline]
+    pub fn begin(address: Address) -> Option<Self> {
+        if Sight::current() == Sight::Nothing || DORMANT.load(Relaxed) {
+            return None;
+        }
+        shard(address)
+            .lock()
+            .remove(address)
+            .map(|entry| Self(address, entry))
     }
-    true
+
+    /// Records the free, or puts the block back if the call failed.
+    #[inline]
+    pub fn end(self, freed: bool) {
+        let _blind = Sight::Nothing.limit();
+        let Self(address, entry) = self;
+        if freed {
+            release(Some(address), entry, &Audience::of_this_thread());
+        } else {
+            shard(address).lock().insert(address, entry);
+        }
+    }
 }
 
 /// Records the free of a block from before the watch, if a step wants to know its size.

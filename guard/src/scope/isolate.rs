@@ -127,6 +127,7 @@ fn child<R: Termination>(name: &str, folder: PathBuf, expect: Expect, body: fn()
             (Outcome::Passed, _) | (Outcome::Panicked, Expect::Panic)
         );
         if let (Outcome::Passed, Some(report)) = (outcome, child.unraised.first()) {
+            eprintln!("{report}");
             (outcome, message) = (Outcome::Panicked, report.clone());
         } else if let (true, Some(blind)) = (would_pass, child.blind.first()) {
             (outcome, message) = (

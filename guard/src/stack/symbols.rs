@@ -1,6 +1,6 @@
 //! Names, files and lines for return addresses.
 
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -60,8 +60,8 @@ fn resolve(address: ReturnAddress) -> Vec<Frame> {
                     file,
                     binary.as_ref().map(|binary| &*binary.name),
                 ),
-                function,
-                file: file.map(Path::to_owned),
+                function: without_generics(function),
+                file: file.map(normalised),
                 line: symbol.lineno().filter(|&line| line > 0),
                 column: symbol.colno().filter(|&column| column > 0),
             });
@@ -84,6 +84,28 @@ fn resolve(address: ReturnAddress) -> Vec<Frame> {
         });
     }
     frames
+}
+
+/// An inlined function's bare name comes with its type arguments, which can run to pages.
+fn without_generics(mut function: String) -> String {
+    if let Some((name, _)) = function
+        .split_once('<')
+        .filter(|(name, _)| !name.is_empty() && !name.contains("::"))
+    {
+        function.truncate(name.len());
+    }
+    function
+}
+
+/// Resolves the `..` that a `#[path]` attribute leaves.
+fn normalised(file: &Path) -> PathBuf {
+    let mut path = PathBuf::new();
+    for part in file.components() {
+        if !(part == Component::ParentDir && path.file_name().is_some() && path.pop()) {
+            path.push(part);
+        }
+    }
+    path
 }
 
 /// What the dynamic loader knows of an address.

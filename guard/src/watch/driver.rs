@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -11,7 +12,7 @@ use crate::driver::cuda::{self, Counter, Driver, Status};
 use crate::driver::cupti::{self, Call, CallbackId, CuptiError, Subscription};
 use crate::engine::{Address, Marks, Space};
 use crate::place::Ordinal;
-use crate::scope::events::{self, Via};
+use crate::scope::events::{self, Freeing, Via};
 use crate::scope::out_of_memory;
 use crate::sync::Sight;
 use crate::{Layer, Memory, Place, Size};
@@ -31,6 +32,8 @@ static CAPTURES: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static PROBING: Cell<bool> = const { Cell::new(false) };
+    /// From the entry of a free to its exit. With no destructor, it works while the thread ends.
+    static FREEING: Cell<Option<ManuallyDrop<Freeing>>> = const { Cell::new(None) };
 }
 
 /// Starts the watch, once for the process.
@@ -82,7 +85,13 @@ unsafe extern "system" fn callback(
             let _ = CAPTURES.try_update(Relaxed, Relaxed, |count| count.checked_sub(1));
         }
         // SAFETY: on exit it points at the call's result.
-        match unsafe { call.status.as_ref() } {
+        let status = unsafe { call.status.as_ref() };
+        if matches!(kind, Kind::Free | Kind::Destroy)
+            && let Some(freeing) = FREEING.take()
+        {
+            ManuallyDrop::into_inner(freeing).end(status == Some(&Status::SUCCESS));
+        }
+        match status {
             Some(&Status::SUCCESS) => {
                 succeeded(driver, kind, parameters, scratch.map_or(0, |word| *word))
             }
@@ -92,7 +101,6 @@ unsafe extern "system" fn callback(
     });
 }
 
-/// Frees are recorded on entry: once the driver has the address, another thread can be given it.
 fn entering(driver: &Driver, kind: Kind, parameters: Parameters, scratch: Option<&mut u64>) {
     let address = || Address {
         space: Space::Driver,
@@ -102,13 +110,13 @@ fn entering(driver: &Driver, kind: Kind, parameters: Parameters, scratch: Option
         Kind::Free | Kind::Destroy if parameters.word(0) == 0 => {}
         Kind::Free => {
             let announced = tap::was_announced(address());
-            if !events::freed(address()) && !announced {
+            let freeing = Freeing::begin(address());
+            if freeing.is_none() && !announced {
                 events::freed_unknown(|| driver.block_at(address().value));
             }
+            FREEING.set(freeing.map(ManuallyDrop::new));
         }
-        Kind::Destroy => {
-            events::freed(address());
-        }
+        Kind::Destroy => FREEING.set(Freeing::begin(address()).map(ManuallyDrop::new)),
         Kind::Release => mapping::releasing(parameters.word(0)),
         Kind::Unmap => mapping::unmapping(parameters.word(0), parameters.word(1)),
         Kind::Async { .. } if PROBING.get() => {

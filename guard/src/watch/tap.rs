@@ -106,10 +106,10 @@ pub(crate) fn heap_freeing(block: *mut u8) {
 /// Runs `resize`, which frees `block` unless it returns null.
 #[inline(never)]
 pub(crate) fn heap_resizing(block: *mut u8, resize: impl FnOnce() -> *mut u8) -> *mut u8 {
-    let mut resized = std::ptr::null_mut();
-    events::freed_if(Address::of(Place::HEAP, block as u64), || {
-        resized = resize();
-        !resized.is_null()
-    });
+    let freeing = events::Freeing::begin(Address::of(Place::HEAP, block as u64));
+    let resized = resize();
+    if let Some(freeing) = freeing {
+        freeing.end(!resized.is_null());
+    }
     resized
 }

@@ -158,7 +158,10 @@ fn blocks_are_freed_on_another_thread_or_a_step_later(device: &Device) {
     std::thread::scope(|scope| {
         // The send returns once the worker is back for more, so it has dropped the block before.
         let (send, receive) = mpsc::sync_channel::<Option<Buffer>>(0);
-        scope.spawn(|| receive.into_iter().for_each(drop));
+        scope.spawn(|| {
+            device.attach_thread();
+            receive.into_iter().for_each(drop);
+        });
         passes(Rule::NoGrowth, |_| {
             send.send(Some(alloc!(device, 8 * MIB))).unwrap();
             send.send(None).unwrap();

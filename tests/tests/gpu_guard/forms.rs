@@ -259,3 +259,21 @@ fn empty_failed_and_null_calls_count_for_nothing() {
     assert_silent(&report);
     assert_eq!(report.usage, []);
 }
+
+#[guarded_test]
+#[ignore = "needs a GPU"]
+fn a_free_that_fails_leaves_the_block_live() {
+    let device = Device::new();
+    let guard = Guard::builder()
+        .warmup(0)
+        .on_violation(OnViolation::Collect)
+        .build();
+    let block = guard.step(|| alloc!(device, SIZE)).leak();
+    let without_context =
+        std::thread::spawn(move || unsafe { sys::cuMemFreeAsync(block, null_mut()) });
+    assert_eq!(
+        without_context.join().unwrap(),
+        CUresult::CUDA_ERROR_INVALID_CONTEXT
+    );
+    assert_eq!(guard.finish().usage[0].live, Size::mib(4));
+}

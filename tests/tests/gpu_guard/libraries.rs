@@ -32,7 +32,14 @@ fn a_kept_cublas_handle_blames_the_users_line() {
         report.warm_up.bytes.get() as usize,
     );
     assert_blames(violation, "handle");
-    assert_says(violation, &["in libcublas", "CUDA driver (CUPTI"]);
+    assert_says(
+        violation,
+        &[
+            "keeps something from every step",
+            "in libcublas",
+            "CUDA driver (CUPTI",
+        ],
+    );
 }
 
 #[guarded_test]

@@ -56,6 +56,11 @@ impl Device {
         self.stream.synchronize().unwrap();
     }
 
+    /// cudarc frees a slice without making its context current.
+    fn attach_thread(&self) {
+        self.context.bind_to_thread().unwrap();
+    }
+
     fn pool(&self) -> sys::CUmemoryPool {
         let mut pool = std::ptr::null_mut();
         // SAFETY: the pointer is to a live local.

@@ -18,8 +18,18 @@ macro_rules! alloc {
 
 #[path = "../cases/mod.rs"]
 mod cases;
+mod environment;
+mod exemptions;
 mod functions;
+mod heap;
+mod isolation;
 mod loops;
+mod meters;
+mod reports;
+mod resilience;
+mod steps;
+mod tasks;
+mod threads;
 
 #[global_allocator]
 static HEAP: gpu_guard::Heap = gpu_guard::Heap::system();
@@ -45,6 +55,8 @@ impl Device {
     }
 
     fn synchronize(&self) {}
+
+    fn attach_thread(&self) {}
 
     /// The heap has no figure of its own to compare with.
     fn bytes_in_use(&self) -> Option<gpu_guard::Size> {

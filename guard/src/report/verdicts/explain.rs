@@ -121,6 +121,9 @@ impl Violation {
         };
         let fate = match site.warm_up_kept {
             0 => format!("freed {them}"),
+            _ if site.allocations - site.live.blocks >= site.warm_up.blocks => {
+                format!("freed {them} later")
+            }
             kept if kept >= site.warm_up.blocks => format!("kept {them}"),
             kept => format!("kept {kept} of {}", site.warm_up.blocks),
         };
@@ -217,6 +220,7 @@ impl Violation {
         };
         self.compare_with_warm_up(site, site.last_size);
         let grown = size(site.live.bytes - site.baseline.bytes);
+        let is_unseen = |size: &&Size| !site.warm_up_sizes.values.contains(size);
         let (note, help) = if site.live.blocks <= site.baseline.blocks {
             (
                 format!(
@@ -233,7 +237,8 @@ impl Violation {
                 format!("this is the first step in which it allocated; it kept {grown}"),
                 self.longer_warm_up(site.first_step),
             )
-        } else if never_frees(site) && site.later_sizes.values.len() > 2 {
+        } else if never_frees(site) && site.later_sizes.values.iter().filter(is_unseen).count() > 1
+        {
             (
                 format!(
                     "it has allocated {}, and freed none",

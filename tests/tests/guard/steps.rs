@@ -1,0 +1,139 @@
+//! The `Guard` that the attributes are sugar over.
+
+use gpu_guard::{Check, Guard, OnViolation, Rule, Size};
+use gpu_guard_tests::block;
+use gpu_guard_tests::verdict::*;
+
+pub fn collecting(rule: Rule) -> gpu_guard::Builder {
+    Guard::builder()
+        .rule(rule)
+        .on_violation(OnViolation::Collect)
+}
+
+#[test]
+fn boundaries_divide_a_loop_that_a_framework_owns() {
+    let mut guard = collecting(Rule::Strict).build();
+    for step in 1..=5 {
+        guard.boundary();
+        if step == 3 {
+            block!(MIB); // blame: third
+        }
+    }
+    let _saved_after_the_loop = block!(8 * MIB);
+    let report = guard.finish();
+    let [violation] = &report.violations[..] else {
+        panic!("{report}")
+    };
+    assert_verdict(violation, Check::Allocation, 3, MIB);
+    assert_blames(violation, "third");
+    assert_eq!(report.steps, 4);
+}
+
+#[test]
+fn rearming_takes_a_new_baseline_higher_or_lower() {
+    let guard = collecting(Rule::NoGrowth).build();
+    let mut buffer = Vec::new();
+    let mut run = |size| (0..4).for_each(|_| guard.step(|| buffer = block!(size)));
+    run(8 * MIB);
+    guard.rearm();
+    run(32 * MIB);
+    guard.rearm();
+    run(2 * MIB);
+    run(4 * MIB);
+    assert_verdict(&guard.finish().violations[0], Check::Growth, 13, 2 * MIB);
+}
+
+#[test]
+fn large_is_the_threshold_or_more_and_zero_means_one() {
+    for (threshold, size, violations) in [(8192, 8191, 0), (8192, 8192, 1), (0, 4096, 1)] {
+        let guard = collecting(Rule::Strict).threshold(threshold).build();
+        (0..4).for_each(|_| guard.step(|| drop(block!(size))));
+        assert_eq!(
+            guard.finish().violations.len(),
+            violations,
+            "{threshold} {size}"
+        );
+    }
+}
+
+#[test]
+fn small_blocks_add_up_under_strict_and_each_report_moves_the_baseline() {
+    let guard = collecting(Rule::Strict).build();
+    let mut kept = Vec::with_capacity(100);
+    (0..15).for_each(|_| guard.step(|| kept.push(block!(256 * KIB))));
+    let report = guard.finish();
+    let [violation] = &report.violations[..] else {
+        panic!("{report}")
+    };
+    assert_verdict(violation, Check::Growth, 6, MIB);
+    assert_eq!((violation.count, violation.last_step), (3, 14));
+    assert_eq!(report.usage[0].live, Size::kib(15 * 256));
+}
+
+#[test]
+fn a_block_from_before_the_guard_offsets_only_the_step_that_frees_it() {
+    let mut dataset = Some(block!(100 * MIB));
+    let guard = collecting(Rule::NoGrowth).build();
+    let mut kept = Vec::new();
+    for step in 1..=6 {
+        guard.step(|| {
+            kept.extend((step >= 4).then(|| block!(2 * MIB)));
+            dataset.take_if(|_| step == 4);
+        });
+    }
+    assert_verdict(&guard.finish().violations[0], Check::Growth, 5, 2 * MIB);
+}
+
+#[test]
+fn a_batch_made_between_steps_offsets_nothing() {
+    let guard = collecting(Rule::NoGrowth).build();
+    let mut kept = Vec::new();
+    for _ in 0..4 {
+        let batch = block!(2 * MIB);
+        guard.step(|| {
+            kept.push(block!(2 * MIB));
+            drop(batch);
+        });
+    }
+    assert_verdict(&guard.finish().violations[0], Check::Growth, 3, 2 * MIB);
+}
+
+#[test]
+fn one_time_set_up_hides_no_spike() {
+    let guard = collecting(Rule::NoGrowth).build();
+    let mut state = None;
+    for step in 1..=5 {
+        guard.step(|| {
+            state.get_or_insert_with(|| block!(200 * MIB));
+            block!(if step == 5 { 50 * MIB } else { 10 * MIB });
+        });
+    }
+    assert_verdict(&guard.finish().violations[0], Check::Spike, 5, 40 * MIB);
+}
+
+#[test]
+fn handles_cross_threads() {
+    fn check<T: Send + Sync + std::panic::UnwindSafe>() {}
+    check::<(
+        Guard,
+        gpu_guard::Report,
+        gpu_guard::Adopter,
+        gpu_guard::Hook,
+        gpu_guard::Builder,
+    )>();
+    let mut guard = collecting(Rule::Strict).build();
+    guard.boundary();
+    guard.boundary();
+    let moved = std::thread::spawn(move || {
+        guard.boundary();
+        guard.step(|| drop(block!(MIB)));
+        guard.boundary();
+        guard.finish()
+    });
+    assert_verdict(
+        &moved.join().unwrap().violations[0],
+        Check::Allocation,
+        3,
+        MIB,
+    );
+}
