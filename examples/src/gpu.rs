@@ -8,16 +8,17 @@ use cudarc::driver::CudaContext;
 pub fn usable_gpu() -> Result<Arc<CudaContext>, String> {
     // cudarc panics at the first call into a library that it cannot load, so ask first. Its own
     // `is_culib_present` does not exist where another crate has chosen `dynamic-linking`.
-    let libraries: [(&str, &[&str]); 3] = [
-        ("CUDA driver", &["cuda", "nvcuda"]),
-        ("cuBLAS", &["cublas"]),
-        ("NVRTC", &["nvrtc"]),
+    let major = cudarc::driver::sys::CUDA_VERSION / 1000;
+    let libraries = [
+        ("CUDA driver", "cuda", "nvcuda.dll".to_owned()),
+        ("cuBLAS", "cublas", format!("cublas64_{major}.dll")),
+        ("NVRTC", "nvrtc", format!("nvrtc64_{major}0_0.dll")),
     ];
-    for (name, stems) in libraries {
-        let mut files = stems
-            .iter()
-            .copied()
-            .flat_map(cudarc::get_lib_name_candidates);
+    for (name, stem, on_windows) in libraries {
+        let versioned = [major, 12, 11, 1].map(|version| format!("lib{stem}.so.{version}"));
+        let mut files = [format!("lib{stem}.so"), on_windows]
+            .into_iter()
+            .chain(versioned);
         // SAFETY: it loads one of NVIDIA's libraries, as the first call into it would.
         if !files.any(|file| unsafe { libloading::Library::new(file) }.is_ok()) {
             return Err(format!("no {name} found"));
