@@ -57,7 +57,9 @@ mod heap;
 mod place;
 mod report;
 
-#[cfg(feature = "enabled")]
+#[cfg(feature = "cli")]
+mod cli;
+#[cfg(any(feature = "enabled", feature = "system"))]
 mod driver;
 #[cfg(feature = "enabled")]
 mod engine;
@@ -68,6 +70,10 @@ mod scope;
 mod stack;
 #[cfg(feature = "enabled")]
 mod sync;
+#[cfg(feature = "system")]
+pub mod system;
+#[cfg(feature = "enabled")]
+mod trace;
 #[cfg(feature = "enabled")]
 mod watch;
 #[cfg(feature = "enabled")]
@@ -81,6 +87,9 @@ mod scope;
 mod tap;
 
 pub use api::{Adopter, Guard, Hook, allow, allow_async, collect, flush, gauge};
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use cli::main as __command_line;
 pub use config::{Builder, ConfigError};
 pub use gpu_guard_options::{
     Memory, OnViolation, ParseSizeError, Rule, Size, Spike, Threads, UnknownValue, Watch,

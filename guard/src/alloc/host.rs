@@ -101,6 +101,7 @@ impl Allocator for Host {
         // `Heap` would count the padding.
         let allocate = || tap::unseen(|| self.allocate(request.bytes)).ok_or(());
         let start = tap::fresh(place, requested, allocate, |&start| start).map_err(|()| {
+            tap::failed(place, requested);
             Error::DeviceFull {
                 place,
                 requested,

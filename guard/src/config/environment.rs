@@ -12,13 +12,14 @@ use crate::{ConfigError, Size, Watch};
 
 const PREFIX: &str = "GPU_GUARD_";
 
-/// Every variable after its prefix. The driver, trace and cache modules read their own.
-const SUFFIXES: [&str; 6] = [
+/// Every variable after its prefix. The driver and cache modules read their own.
+const SUFFIXES: [&str; 7] = [
     "THRESHOLD",
     "WATCH",
     "SUPPRESSIONS",
     "CUPTI",
     "TRACE",
+    "TRACE_LIMIT",
     "CACHE",
 ];
 
@@ -28,6 +29,8 @@ pub(crate) struct Environment {
     pub threshold: Option<Size>,
     pub watch: Option<Watch>,
     pub suppressions: Option<PathBuf>,
+    pub trace: Option<PathBuf>,
+    pub trace_limit: Option<Size>,
 }
 
 pub(crate) fn get() -> Result<&'static Environment, ConfigError> {
@@ -52,6 +55,8 @@ fn read(variables: impl Iterator<Item = (OsString, OsString)>) -> Result<Environ
             Some("THRESHOLD") => environment.threshold = Some(parse(&name, &text)?),
             Some("WATCH") => environment.watch = Some(parse(&name, &text)?),
             Some("SUPPRESSIONS") => environment.suppressions = Some(value.into()),
+            Some("TRACE") => environment.trace = Some(value.into()),
+            Some("TRACE_LIMIT") => environment.trace_limit = Some(parse(&name, &text)?),
             Some(suffix) if is_mistaken(suffix) => {
                 let valid = SUFFIXES
                     .map(|suffix| format!("`{PREFIX}{suffix}`"))

@@ -27,11 +27,11 @@ pub(crate) struct Suppressions(Vec<Suppression>);
 pub(crate) struct Suppression {
     pub max: Option<Size>,
     pub used: AtomicBool,
-    frame: String,
+    pub frame: String,
     pattern: WildMatch,
-    reason: String,
+    pub reason: String,
     /// `file:line` of the entry.
-    origin: String,
+    pub origin: String,
 }
 
 #[derive(Deserialize)]
@@ -155,25 +155,20 @@ impl Suppressions {
                         "`reason` is empty; say why this is allowed",
                     ));
                 }
-                // `lib.rs:4` must not match line 41.
-                let names_a_line = frame
-                    .rsplit_once(':')
-                    .is_some_and(|(_, line)| line.parse::<u32>().is_ok());
-                let pattern = format!(
-                    "*{}{}",
-                    frame.replace('\\', "/"),
-                    if names_a_line { "" } else { "*" }
-                );
-                Ok(Suppression {
-                    max,
-                    used: AtomicBool::new(false),
-                    pattern: WildMatch::new(&pattern),
+                Ok(Suppression::new(
                     frame,
-                    reason: reason.into_inner(),
-                    origin: origin(start),
-                })
+                    reason.into_inner(),
+                    max,
+                    origin(start),
+                ))
             });
         entries.collect::<Result<_, _>>().map(Self)
+    }
+
+    /// Adds an entry that a trace recorded.
+    #[cfg(feature = "cli")]
+    pub fn add(&mut self, frame: String, reason: String, max: Option<Size>, origin: String) {
+        self.0.push(Suppression::new(frame, reason, max, origin));
     }
 
     /// The first entry that matches any of the frames.
@@ -201,6 +196,26 @@ fn line_at(text: &[u8], offset: usize) -> usize {
 }
 
 impl Suppression {
+    fn new(frame: String, reason: String, max: Option<Size>, origin: String) -> Self {
+        // `lib.rs:4` must not match line 41.
+        let names_a_line = frame
+            .rsplit_once(':')
+            .is_some_and(|(_, line)| line.parse::<u32>().is_ok());
+        let pattern = format!(
+            "*{}{}",
+            frame.replace('\\', "/"),
+            if names_a_line { "" } else { "*" }
+        );
+        Self {
+            max,
+            used: AtomicBool::new(false),
+            pattern: WildMatch::new(&pattern),
+            frame,
+            reason,
+            origin,
+        }
+    }
+
     fn matches(&self, frame: &Frame) -> bool {
         let position = frame.file.as_ref().map(|file| {
             format!("{}:{}", file.display(), frame.line.unwrap_or(0)).replace('\\', "/")

@@ -32,17 +32,17 @@ pub(crate) enum Counter {
 }
 
 macro_rules! functions {
-    ($($field:ident = $symbol:literal ($($argument:ty),*);)*) => {
+    ($($(#[$when:meta])* $field:ident = $symbol:literal ($($argument:ty),*);)*) => {
         /// The driver. A function that it is too old to have is `None`.
         pub(crate) struct Driver {
             _library: Library,
-            $($field: Option<unsafe extern "system" fn($($argument),*) -> Status>,)*
+            $($(#[$when])* $field: Option<unsafe extern "system" fn($($argument),*) -> Status>,)*
         }
 
         impl Driver {
             fn bind(library: Library) -> Self {
                 // SAFETY: the signatures are those of `cuda.h`, and the library stays loaded.
-                unsafe { Self { $($field: library.get($symbol).ok().map(|symbol| *symbol),)* _library: library } }
+                unsafe { Self { $($(#[$when])* $field: library.get($symbol).ok().map(|symbol| *symbol),)* _library: library } }
             }
         }
     };
@@ -60,7 +60,21 @@ functions! {
     pointer_attributes = "cuPointerGetAttributes"(c_uint, *const c_int, *const *mut c_void, u64);
     is_capturing = "cuStreamIsCapturing"(Handle, *mut c_int);
     is_capturing_ptsz = "cuStreamIsCapturing_ptsz"(Handle, *mut c_int);
+    device_uuid = "cuDeviceGetUuid"(*mut [u8; 16], c_int);
+    memory = "cuMemGetInfo_v2"(*mut usize, *mut usize);
     exchange_capture_mode = "cuThreadExchangeStreamCaptureMode"(*mut c_int);
+    #[cfg(feature = "system")]
+    init = "cuInit"(c_uint);
+    #[cfg(feature = "system")]
+    error_name = "cuGetErrorName"(Status, *mut *const std::ffi::c_char);
+    #[cfg(feature = "system")]
+    retain_primary = "cuDevicePrimaryCtxRetain"(*mut Handle, c_int);
+    #[cfg(feature = "system")]
+    release_primary = "cuDevicePrimaryCtxRelease_v2"(c_int);
+    #[cfg(feature = "system")]
+    push_context = "cuCtxPushCurrent_v2"(Handle);
+    #[cfg(feature = "system")]
+    pop_context = "cuCtxPopCurrent_v2"(*mut Handle);
 }
 
 /// Calls a driver function whose pointer arguments are live locals, and says whether it succeeded.
@@ -71,6 +85,9 @@ macro_rules! call {
         $function.is_some_and(|function| unsafe { function($($argument),*) } == Status::SUCCESS)
     };
 }
+
+#[cfg(feature = "system")]
+mod trial;
 
 /// The driver, if this machine has one.
 pub(crate) fn driver() -> Option<&'static Driver> {
@@ -110,6 +127,23 @@ impl Driver {
             .then_some(device)?
             .try_into()
             .ok()
+    }
+
+    /// A device's identity, as NVML spells it. Under MIG it is that of the whole card.
+    pub fn uuid(&self, device: Ordinal) -> Option<String> {
+        let mut bytes = [0; 16];
+        call!(self.device_uuid, &mut bytes, device.into()).then(|| {
+            let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+            let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &hex[digits]);
+            format!("GPU-{}", groups.join("-"))
+        })
+    }
+
+    /// The free and the total memory of the device of this thread's context.
+    pub fn memory(&self) -> Option<(Size, Size)> {
+        let (mut free, mut total) = (0, 0);
+        let known = self.outside_capture(|| call!(self.memory, &mut free, &mut total));
+        known.then(|| (Size::bytes(free as u64), Size::bytes(total as u64)))
     }
 
     /// The devices on which the program has a context.

@@ -93,6 +93,13 @@ pub(crate) fn subscribe(
     Err(failure)
 }
 
+/// Finds out whether [`subscribe`] would succeed, and leaves CUPTI free for others.
+#[cfg(feature = "system")]
+pub(crate) fn probe(driver: &Driver) -> Result<Subscription, CuptiError> {
+    unsafe extern "system" fn ignore(_: *mut c_void, _: c_int, _: CallbackId, _: *const Call) {}
+    subscribe(driver, ignore, &[])
+}
+
 fn unusable(path: &Path, error: &dyn std::error::Error) -> CuptiError {
     CuptiError::Unusable {
         path: path.to_owned(),
@@ -126,6 +133,13 @@ fn attach(
             0 => {}
             ALREADY_SUBSCRIBED => return Err(CuptiError::Taken),
             code => return Err(refused(code)),
+        }
+        // A subscription to nothing is a probe.
+        if calls.is_empty() {
+            type Unsubscribe = unsafe extern "system" fn(Handle) -> c_int;
+            library
+                .get::<Unsubscribe>("cuptiUnsubscribe")
+                .map_err(lacks)?(subscriber);
         }
         // An older CUPTI refuses the calls that are newer than it, and still gives the others.
         let codes: Vec<c_int> = calls

@@ -5,3 +5,4 @@
 
 pub(crate) mod cuda;
 pub(crate) mod cupti;
+pub(crate) mod nvml;

@@ -18,6 +18,8 @@ pub(crate) trait Seat: Clone {
 pub(crate) struct Entry<S> {
     pub block: Block,
     pub claims: SmallVec<[(S, Claim); 1]>,
+    /// Its number in the trace, if it is in one.
+    pub number: Option<std::num::NonZeroU64>,
 }
 
 impl<S: Seat> Entry<S> {

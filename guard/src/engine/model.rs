@@ -135,6 +135,7 @@ fn engine(program: &Program) -> Vec<Vec<Verdict>> {
                     live.push(Entry {
                         block,
                         claims: claims.collect(),
+                        number: None,
                     });
                 }
                 Op::Free(_) if live.is_empty() => {}

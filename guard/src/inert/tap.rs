@@ -19,6 +19,9 @@ pub(crate) fn fresh<T, E>(
 }
 
 #[inline]
+pub(crate) fn failed(_place: Place, _size: Size) {}
+
+#[inline]
 pub(crate) fn lent(_place: Place, _address: u64, _size: Size) {}
 
 #[inline]

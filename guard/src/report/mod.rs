@@ -3,6 +3,8 @@
 //! The types and their text exist with the guard on or off. [`verdicts`] turns the engine's findings
 //! into them, for a live guard and for a replay alike.
 
+#[cfg(feature = "enabled")]
+pub(crate) mod shortage;
 mod summary;
 pub(crate) mod text;
 #[cfg(feature = "enabled")]

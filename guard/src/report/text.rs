@@ -194,6 +194,16 @@ impl Display for Painted<'_, Report> {
         for violation in &report.violations {
             writeln!(f, "{}\n", Painted(violation, palette))?;
         }
+        Painted(&Totals(report), palette).fmt(f)
+    }
+}
+
+/// A report with only a line for each violation.
+pub(crate) struct Totals<'a>(pub &'a Report);
+
+impl Display for Painted<'_, Totals<'_>> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self(&Totals(report), palette) = *self;
         let ink = if report.violations.is_empty() {
             Ink::Strong
         } else {

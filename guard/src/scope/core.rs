@@ -7,7 +7,7 @@ use std::sync::{Arc, Once};
 
 use super::context::{self, Key};
 use super::meters::{Meters, Samples};
-use super::{emit, events, journal, run};
+use super::{emit, events, journal, out_of_memory, run};
 use crate::config::{Settings, Suppressions};
 use crate::engine::{GuardId, Judge, Seat, StepId};
 use crate::report::verdicts::{Docket, notices};
@@ -45,6 +45,7 @@ pub(crate) struct Core {
     pub(super) meters: Meters,
     /// Whether it is counted in [`REACHING`].
     pub(super) reaches: AtomicBool,
+    pub(super) out_of_memory: out_of_memory::Slot,
     pub(super) state: Lock<State>,
 }
 
@@ -109,6 +110,7 @@ impl Core {
             return Ok(None);
         };
         end_guards_at_exit();
+        journal::open();
         let meters = Meters::new(settings.watch);
         let (home, warm_up) = context::with(|context| {
             context.has_had_guard = true;
@@ -123,10 +125,13 @@ impl Core {
             home,
             meters,
             reaches: AtomicBool::new(false),
+            out_of_memory: Default::default(),
             state: Lock::default(),
         });
+        let mut turn = journal::turn();
         let ancestor = core.take_seat(warm_up.as_deref());
-        journal::guard_started(&core, ancestor);
+        turn.guard_started(&core, ancestor);
+        drop(turn);
         if core.settings.threads == Threads::All {
             REACHING_ALL.fetch_add(1, Relaxed);
         }

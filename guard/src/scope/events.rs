@@ -79,6 +79,8 @@ pub(crate) fn allocated(via: Via, place: Place, address: u64, size: Size, marks:
     }
     let mut claims = SmallVec::new();
     let mut excused = SmallVec::<[_; 1]>::new();
+    let mut workers = SmallVec::<[_; 1]>::new();
+    let mut turn = journal::turn();
     for (index, (guard, step)) in std::mem::take(&mut audience.steps).into_iter().enumerate() {
         if via == Via::Driver && guard.settings.watch == Watch::Counters {
             continue;
@@ -105,15 +107,24 @@ pub(crate) fn allocated(via: Via, place: Place, address: u64, size: Size, marks:
             excused.push((guard.id, reason.clone()));
         } else if let Some(claim) = judge.allocate(step, &block, worker) {
             drop(state);
+            if let Some(worker) = worker {
+                workers.push((guard.id, worker));
+            }
             claims.push((guard, claim));
         }
     }
     block.marks.allowed = !excused.is_empty();
-    let (address, entry) = (Address::of(place, address), Entry { block, claims });
-    journal::allocated(address, &entry, &excused, &audience);
+    let mut entry = Entry {
+        block,
+        claims,
+        number: None,
+    };
+    turn.allocated(address, &mut entry, &excused, &workers);
+    drop(turn);
+    let address = Address::of(place, address);
     let stale = shard(address).lock().insert(address, entry);
     if let Some(stale) = stale {
-        stale.release(&[]);
+        release(stale, &Audience::default());
     }
 }
 
@@ -147,7 +158,7 @@ impl Freeing {
         let _blind = Sight::Nothing.limit();
         let Self(address, entry) = self;
         if freed {
-            release(Some(address), entry, &Audience::of_this_thread());
+            release(entry, &Audience::of_this_thread());
         } else {
             shard(address).lock().insert(address, entry);
         }
@@ -167,8 +178,8 @@ pub(crate) fn freed_unknown(identify: impl FnOnce() -> Option<(Place, Size)>) {
             epoch: GuardId(0),
         };
         release(
-            None,
             Entry {
+                number: None,
                 block,
                 claims: SmallVec::new(),
             },
@@ -178,8 +189,9 @@ pub(crate) fn freed_unknown(identify: impl FnOnce() -> Option<(Place, Size)>) {
 }
 
 #[inline]
-fn release(address: Option<Address>, entry: Entry<Arc<Core>>, audience: &Audience) {
-    journal::freed(address, &entry, audience);
+fn release(entry: Entry<Arc<Core>>, audience: &Audience) {
+    let mut turn = journal::turn();
+    turn.freed(&entry, audience);
     entry.release(&audience.steps);
 }
 
@@ -207,6 +219,7 @@ pub(crate) fn admit(place: Place, size: Size) {
             marks: Marks::default(),
             epoch: core::epoch(),
         };
+        let mut turn = journal::turn();
         let mut state = guard.state.lock();
         let judged = state.open(*step).is_some_and(|open| open.allowed.is_none());
         let finding = state
@@ -214,7 +227,11 @@ pub(crate) fn admit(place: Place, size: Size) {
             .as_mut()
             .filter(|_| judged)
             .and_then(|judge| judge.refuse(*step, &block));
+        if finding.is_some() {
+            turn.refusing(guard, *step, &block);
+        }
         drop(state);
+        drop(turn);
         drop(blind);
         if let Some(finding) = finding {
             guard.refuse(finding, worker.is_some());

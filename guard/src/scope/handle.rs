@@ -46,11 +46,13 @@ impl Handle {
 
     pub fn rearm(&self) {
         let Some(guard) = &self.guard else { return };
+        let mut turn = journal::turn();
         let steps = guard.state.lock().judge.as_mut().map(|judge| {
-            journal::rearmed(guard);
+            turn.rearmed(guard);
             judge.rearm();
             judge.ended_steps()
         });
+        drop(turn);
         emit::phase(guard, emit::Phase::Started, steps.unwrap_or(0));
     }
 

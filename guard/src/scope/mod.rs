@@ -3,7 +3,7 @@
 //! Each thread keeps a stack of what is open on it ([`context`]). Sources report to [`events`], which
 //! finds the steps that an allocation belongs to ([`audience`]) and tells their guards ([`core`]).
 //!
-//! Locks are taken in the order: the list of guards, a warm-up, its heir or any one guard. All
+//! Locks are taken in the order: the journal or the list of guards, a warm-up, its heir or any one guard. All
 //! other locks are leaves.
 
 mod adopt;

@@ -45,6 +45,7 @@ impl Step {
                 _ => Reach::Current,
             };
             let samples = guard.meters.begin(&guard, context, reach);
+            let mut turn = journal::turn();
             let mut state = guard.state.lock();
             let judge = state.judge.as_mut()?;
             let step = judge.begin();
@@ -66,8 +67,9 @@ impl Step {
                 state.reach = reach;
                 guard.reach_out();
             }
-            journal::step_began(&guard, step, reach);
+            turn.step_began(&guard, step, reach);
             drop(state);
+            drop(turn);
             context.frames.push(Frame::Step(guard.clone(), step));
             Some(step)
         });
@@ -151,6 +153,7 @@ impl Core {
         } else {
             Vec::new()
         };
+        let mut turn = journal::turn();
         let mut locked = self.state.lock();
         let State {
             judge: Some(judge),
@@ -168,7 +171,7 @@ impl Core {
             return;
         };
         let readings = open.swap_remove(index).samples.readings(&totals);
-        journal::step_closed(self, step, ending, &readings);
+        turn.step_closed(self, step, ending, &readings);
         let mut findings = match ending {
             Ending::Ended => judge.end(step, &readings),
             Ending::Cancelled | Ending::Discarded => judge.abandon(step),
@@ -184,6 +187,7 @@ impl Core {
         let is_eventful = !(findings.is_empty() && deferred.is_empty());
         let has_news = notices.len() > *notices_shown;
         drop(locked);
+        drop(turn);
 
         if ending == Ending::Ended && since_warm_up == Some(0) {
             emit::phase(self, emit::Phase::Steady, ended);
@@ -191,7 +195,7 @@ impl Core {
         if is_early || has_news {
             self.take_stock();
         }
-        out_of_memory::explain(self, step);
+        out_of_memory::explain(self);
         journal::catch_up();
         if is_eventful {
             self.rule_on(&findings, ending == Ending::Ended);

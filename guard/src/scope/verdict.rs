@@ -7,7 +7,7 @@ use super::core::{Core, Deferred, Role};
 use super::step::Ending;
 use super::{context, emit, isolate, journal};
 use crate::engine::Finding;
-use crate::report::verdicts::{Heading, notices};
+use crate::report::verdicts::{Heading, notices, source};
 use crate::sync::Sight;
 use crate::watch::{self, Access};
 use crate::{Memory, Notice, NoticeKind, OnViolation, Report, Source, Violation, Watch, stack};
@@ -44,7 +44,10 @@ impl Core {
             return Vec::new();
         };
         let suppressions = &self.settings.suppressions;
-        let review = heading.review(findings, suppressions, &stack::frames);
+        let mut review = heading.review(findings, suppressions, &stack::frames);
+        for (violation, _) in &mut review.violations {
+            violation.quote(source::line);
+        }
         let mut state = self.state.lock();
         for &entry in &review.excusing {
             suppressions.entry(entry).used.store(true, Relaxed);
@@ -66,7 +69,7 @@ impl Core {
             journal::violation(self, violation);
             emit::event(violation);
         }
-        journal::flush();
+        journal::catch_up();
         news
     }
 
@@ -102,7 +105,6 @@ impl Core {
     /// call is on a worker, whose panic its owner might never see.
     pub(super) fn refuse(&self, finding: Finding, on_worker: bool) {
         let _quiet = Sight::FreesOnly.limit();
-        journal::refusing(self, &finding);
         let news = self.review(&[finding]);
         if on_worker {
             let echoes = news.iter().cloned().map(|violation| Deferred {

@@ -47,6 +47,11 @@ pub(crate) fn fresh<T, E>(
     Ok(block)
 }
 
+/// Says that the driver or the heap had no room for `size` bytes.
+pub(crate) fn failed(place: Place, size: Size) {
+    crate::scope::out_of_memory::failed(place, size);
+}
+
 /// Records that a pool lent a block. `place` is at `Layer::Lent`.
 pub(crate) fn lent(place: Place, address: u64, size: Size) {
     events::allocated(Via::Allocator, place, address, size, Marks::default());

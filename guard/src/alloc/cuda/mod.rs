@@ -85,6 +85,7 @@ impl Cuda {
     }
 
     fn full(&self, requested: Size) -> Error {
+        tap::failed(self.place(), requested);
         Error::DeviceFull {
             place: self.place(),
             requested,

@@ -132,7 +132,7 @@ impl Blame {
 }
 
 /// The frames that tell sites apart: the user's, or all of them where the user has none.
-pub(super) fn identity(frames: &[Frame]) -> Vec<&Frame> {
+pub(crate) fn identity(frames: &[Frame]) -> Vec<&Frame> {
     let users: Vec<&Frame> = frames.iter().filter(|frame| frame.is_users()).collect();
     if users.is_empty() {
         frames.iter().collect()

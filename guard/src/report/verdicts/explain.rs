@@ -1,7 +1,7 @@
 //! The words of a violation. The help follows from the evidence.
 
 use super::blame::{Blame, Suspect};
-use super::{Heading, notices, source};
+use super::{Heading, notices};
 use crate::engine::{self, Block, Cause, Few, Finding, StepId, size};
 use crate::report::text::{list, plural};
 use crate::{Check, Frame, Layer, Memory, Place, Site, Size, Source, Violation};
@@ -46,9 +46,6 @@ pub(super) fn violation(heading: &Heading, finding: &Finding, blame: &Blame) -> 
         watched: heading.watched.clone(),
         threads: heading.threads,
     };
-    if let Some(site) = violation.sites.first_mut() {
-        site.source = site.location().and_then(source::line);
-    }
     let top = blame.suspects.first();
     match cause {
         Cause::Allocation { first, .. } => violation.allocation(&first, top, &blame.same_line),
@@ -113,6 +110,14 @@ fn is_new_size(site: &engine::Site, size: Size) -> bool {
 }
 
 impl Violation {
+    /// Adds the text of the blamed line, which is in a file for a live guard and in the trace for a
+    /// replay.
+    pub(crate) fn quote(&mut self, line: impl FnOnce(&Frame) -> Option<String>) {
+        if let Some(site) = self.sites.first_mut() {
+            site.source = site.location().and_then(line);
+        }
+    }
+
     fn compare_with_warm_up(&mut self, site: &engine::Site, size: Size) {
         let them = if site.warm_up.blocks == 1 {
             "it"

@@ -4,11 +4,12 @@ mod blame;
 mod docket;
 mod explain;
 pub(crate) mod notices;
-mod source;
+pub(crate) mod source;
 
 use std::sync::Arc;
 
 use blame::Blame;
+pub(crate) use blame::identity;
 pub(crate) use docket::Docket;
 
 use crate::config::Suppressions;

@@ -14,7 +14,7 @@ const SHORTEST_TAIL: usize = 3;
 
 /// The text of the frame's line. A program that was built elsewhere finds its files by the tail of
 /// their path, under the working directory.
-pub(super) fn line(frame: &Frame) -> Option<String> {
+pub(crate) fn line(frame: &Frame) -> Option<String> {
     let file = frame
         .file
         .as_deref()

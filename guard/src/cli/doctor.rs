@@ -1,0 +1,34 @@
+//! `gpu-guard doctor`.
+
+use super::{Error, Outcome, print};
+use crate::system::{self, CudaVersion};
+
+/// Checks the driver, each GPU and CUPTI, and gives the remedy for what is wrong
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Also check that the driver can run a program built for this release of CUDA
+    #[arg(long, value_name = "VERSION")]
+    cuda: Option<CudaVersion>,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<Outcome, Error> {
+        let diagnosis = self
+            .cuda
+            .map_or_else(system::diagnose, system::diagnose_for);
+        if self.json {
+            print(serde_json::to_string_pretty(&diagnosis)? + "\n")?;
+        } else {
+            print(&diagnosis)?;
+        }
+        Ok(if diagnosis.is_ok() {
+            Outcome::Clean
+        } else {
+            Outcome::Faulty
+        })
+    }
+}

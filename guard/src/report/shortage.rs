@@ -1,0 +1,296 @@
+//! The words for an allocation that failed.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::text::{Ink, Palette, annotation, backtrace, plural};
+use super::verdicts::{Stacks, identity};
+use crate::engine::{StackId, StepId};
+use crate::{Frame, Memory, Place, Size};
+
+const MOST_SITES: usize = 5;
+
+/// How things stood when an allocation failed. `None` is unknown.
+pub(crate) struct Shortage {
+    pub step: StepId,
+    pub place: Place,
+    pub request: Size,
+    pub stack: StackId,
+    pub free_of_total: Option<(Size, Size)>,
+    /// The live blocks that the guard has seen, by stack.
+    pub sites: Vec<(StackId, Held)>,
+    /// All that this process holds on the card.
+    pub own: Option<Size>,
+    /// What the driver's pool has reserved and not lent.
+    pub pool_idle: Option<Size>,
+    /// The other processes on the card, in words, and what they are known to hold.
+    pub others: Option<Vec<String>>,
+    pub others_hold: Size,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Held {
+    pub bytes: Size,
+    pub blocks: u64,
+}
+
+impl Shortage {
+    /// One of which only the request is known.
+    pub fn new(step: StepId, place: Place, request: Size, stack: StackId) -> Self {
+        Self {
+            step,
+            place,
+            request,
+            stack,
+            free_of_total: None,
+            sites: Vec::new(),
+            own: None,
+            pool_idle: None,
+            others: None,
+            others_hold: Size::ZERO,
+        }
+    }
+
+    pub fn explain(&self, guard: &str, stacks: Stacks, palette: Palette) -> String {
+        let Self {
+            request,
+            place,
+            step,
+            ..
+        } = self;
+        let headline = format!(
+            "out of memory on {place}: {request} requested (`{guard}`, step {})",
+            step.0
+        );
+        let mut lines = vec![format!(
+            "{} {}",
+            palette.paint(Ink::Error, "gpu-guard:"),
+            palette.paint(Ink::Strong, headline)
+        )];
+        let frames = stacks(self.stack);
+        let line = frames.iter().find(|frame| frame.is_users());
+        lines.extend(line.map(|frame| format!("  {} {frame}", palette.paint(Ink::Gutter, "-->"))));
+
+        let mut note = |label, text: &str| lines.push(annotation(2, label, text, palette));
+        note(
+            "free",
+            &self
+                .free_of_total
+                .map_or("unknown".to_owned(), |(free, total)| {
+                    format!("{free} of {total}")
+                }),
+        );
+        note("this process", &self.this_process());
+        if place.memory == Memory::Device {
+            note("other processes", &self.other_processes());
+        }
+        note("help", self.help());
+
+        let sites = self.largest_sites(stacks);
+        if !sites.is_empty() {
+            lines.push(palette.paint(Ink::Strong, "largest sites:"));
+            lines.extend(sites);
+        }
+        if !frames.is_empty() {
+            let mut text = palette.paint(Ink::Strong, "backtrace:") + "\n";
+            let _ = backtrace(&mut text, &frames);
+            lines.push(text.trim_end().to_owned());
+        }
+        lines.join("\n")
+    }
+
+    /// What has a backtrace.
+    fn in_sites(&self) -> Size {
+        let sites = self
+            .sites
+            .iter()
+            .filter(|(stack, _)| *stack != StackId::NONE);
+        sites.map(|(_, held)| held.bytes).sum()
+    }
+
+    fn this_process(&self) -> String {
+        let in_sites = self.in_sites();
+        let Some(own) = self.own else {
+            return format!("its sites hold {in_sites}; how much no site accounts for is unknown");
+        };
+        let idle = self.pool_idle.filter(|&idle| idle > Size::ZERO);
+        let idle = idle
+            .map(|idle| format!("{idle} idle in the driver's pool, "))
+            .unwrap_or_default();
+        format!(
+            "{own}, of which its sites hold {in_sites}; no site accounts for {}: {idle}the context, \
+             loaded kernels, rounding and blocks from before the guard",
+            own - in_sites
+        )
+    }
+
+    fn other_processes(&self) -> String {
+        match (self.others.as_deref(), self.own) {
+            (None, _) | (Some([]), None) => "unknown, since NVML does not list them".to_owned(),
+            (Some([]), _) => "none".to_owned(),
+            (Some(others), Some(_)) => others.join("; "),
+            (Some(others), None) => {
+                format!(
+                    "{}. NVML does not know this process by its id, so it may be one of these",
+                    others.join("; ")
+                )
+            }
+        }
+    }
+
+    fn help(&self) -> &'static str {
+        let Some((free, total)) = self.free_of_total else {
+            return "free what the largest sites hold, or use a smaller batch";
+        };
+        // With this process among them, only what exceeds its sites can be the others'.
+        let others = if self.own.is_some() {
+            self.others_hold
+        } else {
+            self.others_hold - self.in_sites()
+        };
+        if self.request > total {
+            "the request is larger than all of that memory: check how its size is computed, or work in chunks"
+        } else if self.request <= free {
+            "that much is free, so the cause is a cap (a `Budget`, a pool's maximum size or a ulimit) or fragmentation"
+        } else if self.request <= free + others && others > self.own.unwrap_or(self.in_sites()) {
+            "other processes hold most of what is used, and without them it would fit: stop them, or \
+             pick another GPU with CUDA_VISIBLE_DEVICES"
+        } else if self.request <= free + self.pool_idle.unwrap_or_default() {
+            "it would fit in what the driver's pool holds idle: trim the pool, or allocate from it"
+        } else {
+            "free what the largest sites hold, or use a smaller batch; `GPU_GUARD_TRACE` records since when they have grown"
+        }
+    }
+
+    fn largest_sites(&self, stacks: Stacks) -> Vec<String> {
+        let named = self
+            .sites
+            .iter()
+            .filter(|(stack, _)| *stack != StackId::NONE);
+        let named: Vec<_> = named.map(|&(stack, held)| (stacks(stack), held)).collect();
+        let mut sites = FxHashMap::<Vec<&Frame>, Held>::default();
+        for (frames, held) in &named {
+            // Callers further out would only split one line's blocks into look-alike entries.
+            let site = sites
+                .entry(identity(frames).into_iter().take(2).collect())
+                .or_default();
+            site.bytes += held.bytes;
+            site.blocks += held.blocks;
+        }
+        let described = sites.into_iter().map(|(frames, held)| {
+            let at: Vec<String> = frames.iter().map(ToString::to_string).collect();
+            (held, at.join(", from "))
+        });
+        let mut sites: Vec<_> = described.collect();
+        sites.sort_by(|a, b| (Reverse(a.0.bytes), &a.1).cmp(&(Reverse(b.0.bytes), &b.1)));
+        let (shown, rest) = sites.split_at(sites.len().min(MOST_SITES));
+        let shown = shown.iter().map(|(held, at)| {
+            format!(
+                "   {} in {} at {at}",
+                held.bytes,
+                plural(held.blocks, "block")
+            )
+        });
+        let rest = (!rest.is_empty()).then(|| {
+            let bytes: Size = rest.iter().map(|(held, _)| held.bytes).sum();
+            format!(
+                "   and {bytes} at {}",
+                plural(rest.len() as u64, "further site")
+            )
+        });
+        shown.chain(rest).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn crowded() -> Shortage {
+        let held = |gib, blocks| Held {
+            bytes: Size::gib(gib),
+            blocks,
+        };
+        Shortage {
+            free_of_total: Some((Size::gib(1), Size::gib(80))),
+            sites: vec![
+                (StackId(1), held(1, 4)),
+                (StackId(2), held(6, 1)),
+                (StackId(101), held(1, 2)),
+            ],
+            own: Some(Size::gib(9)),
+            pool_idle: Some(Size::mib(256)),
+            others: Some(vec!["process 7 (hog) holds 70.0 GiB".to_owned()]),
+            others_hold: Size::gib(70),
+            ..Shortage::new(StepId(3), Place::device(0), Size::gib(2), StackId(5))
+        }
+    }
+
+    /// Stacks 1 and 101 are the same line.
+    fn text(shortage: &Shortage) -> String {
+        let frame = |stack: StackId| Frame {
+            function: "forward".to_owned(),
+            file: Some("src/model.rs".into()),
+            line: Some(stack.0 % 100),
+            ..Frame::default()
+        };
+        shortage.explain("train", &|stack| [frame(stack)].into(), Palette::Plain)
+    }
+
+    #[test]
+    fn a_crowded_card_is_put_down_to_the_other_process() {
+        assert_eq!(
+            text(&crowded()),
+            "\
+gpu-guard: out of memory on cuda:0: 2.00 GiB requested (`train`, step 3)
+  --> src/model.rs:5
+   = free: 1.00 GiB of 80.0 GiB
+   = this process: 9.00 GiB, of which its sites hold 8.00 GiB; no site accounts for 1.00 GiB: 256
+                   MiB idle in the driver's pool, the context, loaded kernels, rounding and blocks
+                   from before the guard
+   = other processes: process 7 (hog) holds 70.0 GiB
+   = help: other processes hold most of what is used, and without them it would fit: stop them, or
+           pick another GPU with CUDA_VISIBLE_DEVICES
+largest sites:
+   6.00 GiB in 1 block at src/model.rs:2
+   2.00 GiB in 6 blocks at src/model.rs:1
+backtrace:
+   0: forward   src/model.rs:5"
+        );
+    }
+
+    #[test]
+    fn the_help_follows_from_the_figures() {
+        let alone = |request| Shortage {
+            request,
+            others: Some(Vec::new()),
+            others_hold: Size::ZERO,
+            ..crowded()
+        };
+        assert!(alone(Size::gib(81)).help().contains("larger than all"));
+        assert!(alone(Size::mib(1)).help().contains("a cap"));
+        assert!(alone(Size::mib(1100)).help().contains("trim the pool"));
+        assert!(alone(Size::gib(2)).help().contains("largest sites"));
+        assert_eq!(alone(Size::gib(2)).other_processes(), "none");
+    }
+
+    #[test]
+    fn what_nvml_cannot_tell_is_unknown() {
+        let in_container = Shortage {
+            own: None,
+            ..crowded()
+        };
+        assert!(in_container.this_process().ends_with("is unknown"));
+        assert!(
+            in_container
+                .other_processes()
+                .contains("may be one of these")
+        );
+        let unlisted = Shortage {
+            others: Some(Vec::new()),
+            ..in_container
+        };
+        assert!(unlisted.other_processes().starts_with("unknown"));
+    }
+}

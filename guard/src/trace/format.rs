@@ -1,0 +1,288 @@
+//! Version 1 of the trace format, which `docs/traces.md` describes.
+//!
+//! Every later gpu-guard must read what this writes, so no type here takes its form from a type
+//! elsewhere: [`super::words`] spells out each value. A new field needs a default. A change that
+//! would make an older reader judge wrongly needs a new version.
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::words::{Headroom, Watching, Word};
+use crate::{Check, Memory, NoticeKind, Place, Reach, Rule, Size};
+
+pub(crate) const FORMAT: &str = "gpu-guard-trace";
+pub(crate) const VERSION: u64 = 1;
+pub(crate) const EXTENSION: &str = "jsonl";
+
+/// No line is longer. The writer keeps to it with [`clip`].
+#[cfg(any(feature = "cli", test))]
+pub(crate) const LONGEST_LINE: Size = Size::mib(1);
+const LONGEST_TEXT: Size = Size::kib(16);
+
+/// Text that the program chose, cut to a length that keeps any record within a line.
+pub(crate) fn clip(text: &str) -> String {
+    text[..text.floor_char_boundary(LONGEST_TEXT.get() as usize)].to_owned()
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The first line.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Header {
+    pub format: String,
+    pub version: u64,
+    /// The version of gpu-guard that wrote it.
+    pub writer: String,
+    pub program: String,
+    pub host: String,
+    pub pid: u32,
+    pub started_unix_ms: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub rank: Option<u32>,
+    /// How many ranks the job has.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ranks: Option<u32>,
+}
+
+/// Any other line: an object whose one key is the kind.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Record {
+    Frame(Frame),
+    Stack(Stack),
+    Guard(Guard),
+    Suppression(Suppression),
+    Watched(Watched),
+    Rearm {
+        guard: u64,
+    },
+    Begin(Begin),
+    End(End),
+    Alloc(Alloc),
+    Free(Free),
+    FreeOlder(FreeOlder),
+    Refuse(Refuse),
+    Violation(Violation),
+    OutOfMemory {
+        guard: u64,
+        step: u64,
+        text: String,
+    },
+    Notice(Notice),
+    Finish {
+        guard: u64,
+    },
+    /// The file is full. Only `violation`, `out_of_memory` and `exit` follow.
+    Limit {
+        bytes: u64,
+    },
+    Exit {},
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Frame {
+    pub id: u32,
+    pub function: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub file: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub line: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub column: Option<u32>,
+    /// Absent for the user's own code.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub library: Option<String>,
+    /// The line's text, for the user's own code.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub source: Option<String>,
+}
+
+/// It may follow its first `alloc`, but it precedes the next `end` or `refuse`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Stack {
+    pub id: u32,
+    /// Innermost first.
+    pub frames: Vec<u32>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Guard {
+    pub id: u64,
+    pub name: String,
+    pub rule: Word<Rule>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub warmup: Option<u64>,
+    pub threshold: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spike: Option<Headroom>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub memory: Option<Vec<Word<Memory>>>,
+    /// Whether it is a `#[warm_up]`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_warm_up: bool,
+    /// The `#[warm_up]` that it carries on from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub after: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Suppression {
+    pub guard: u64,
+    pub frame: String,
+    pub reason: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max: Option<u64>,
+    /// The entry's `file:line`.
+    pub origin: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Watched {
+    pub guard: u64,
+    pub sources: Vec<Watching>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Begin {
+    pub guard: u64,
+    pub step: u64,
+    pub threads: Word<Reach>,
+    /// Microseconds since the header's time, here and below.
+    #[serde(default)]
+    pub us: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct End {
+    pub guard: u64,
+    pub step: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub how: How,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readings: Vec<Reading>,
+    #[serde(default)]
+    pub us: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum How {
+    #[default]
+    Ended,
+    Cancelled,
+    Discarded,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Reading {
+    pub place: Word<Place>,
+    pub used: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub transient: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allowed: u64,
+}
+
+/// The open steps that an event belongs to.
+pub(crate) type Steps = SmallVec<[Step; 1]>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub guard: u64,
+    pub step: u64,
+    /// The allocating thread, where it is not the step's own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub thread: Option<Thread>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Thread {
+    pub id: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Alloc {
+    /// Addresses are reused, even before their free is on record. This is not.
+    pub block: u64,
+    pub place: Word<Place>,
+    #[serde(default)]
+    pub address: u64,
+    pub size: u64,
+    /// Zero for none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stack: u32,
+    #[serde(rename = "in", default, skip_serializing_if = "SmallVec::is_empty")]
+    pub steps: Steps,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allowed: Vec<Allowed>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub captured: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub refilled: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shrunk: bool,
+    #[serde(default)]
+    pub us: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Allowed {
+    pub guard: u64,
+    pub reason: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Free {
+    pub block: u64,
+    #[serde(rename = "in", default, skip_serializing_if = "SmallVec::is_empty")]
+    pub steps: Steps,
+    #[serde(default)]
+    pub us: u64,
+}
+
+/// The free of a block that has no `alloc`, in steps of guards that are younger than it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct FreeOlder {
+    pub place: Word<Place>,
+    pub size: u64,
+    #[serde(rename = "in")]
+    pub steps: Steps,
+}
+
+/// An allocation that the wrapping allocator checked before making it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Refuse {
+    pub guard: u64,
+    pub step: u64,
+    pub place: Word<Place>,
+    pub size: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stack: u32,
+}
+
+/// What the live guard said. A replay reaches its own verdicts.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Violation {
+    pub guard: u64,
+    pub check: Word<Check>,
+    pub step: u64,
+    pub place: Word<Place>,
+    pub bytes: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub file: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub line: Option<u32>,
+    pub text: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Notice {
+    pub guard: u64,
+    pub kind: Word<NoticeKind>,
+    pub message: String,
+}

@@ -1,0 +1,32 @@
+//! Trace files: a guard's events on disk, and what can be made of them afterwards.
+//!
+//! ```text
+//! scope::journal -> writer -> file -> reader -> replay -> merge      text and JSON
+//!                                                      -> timeline   -> page
+//!                                                      -> snapshot   -> pickle
+//! ```
+//!
+//! [`format`] is the contract between the two halves. Only the program needs the second.
+
+pub(crate) mod format;
+pub(crate) mod origin;
+pub(crate) mod words;
+pub(crate) mod writer;
+
+#[cfg(feature = "cli")]
+pub(crate) mod merge;
+#[cfg(feature = "cli")]
+pub(crate) mod page;
+#[cfg(feature = "cli")]
+mod pickle;
+#[cfg(feature = "cli")]
+pub(crate) mod reader;
+#[cfg(feature = "cli")]
+pub(crate) mod replay;
+#[cfg(feature = "cli")]
+pub(crate) mod snapshot;
+#[cfg(feature = "cli")]
+pub(crate) mod timeline;
+
+#[cfg(all(test, feature = "cli"))]
+mod tests;

@@ -1,0 +1,289 @@
+//! A process's blocks in the form of `torch.cuda.memory._dump_snapshot`, for PyTorch's viewer.
+//!
+//! The viewer wants every block inside a segment, so each block is a segment of its own. It knows
+//! only CUDA devices, so every other place is shown as a further one.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io::{self, Write};
+
+use rustc_hash::FxHashMap;
+
+use super::pickle::{Memo, Pickle};
+use super::replay::Symbols;
+use crate::engine::{Block, StackId};
+use crate::{Place, Size};
+
+/// The latest allocations and frees that are kept. The viewer is slow with more.
+pub(crate) const MOST_EVENTS: usize = 100_000;
+
+/// The snapshot is of the last step's end: by the process's exit, nearly everything is freed.
+#[derive(Default)]
+pub(crate) struct Snapshot {
+    live: BTreeMap<u64, Piece>,
+    history: VecDeque<Event>,
+    /// What has happened since the last step's end.
+    pending: Vec<Change>,
+    /// Whether earlier events had to go.
+    pub is_partial: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Piece {
+    place: Place,
+    address: u64,
+    size: Size,
+    stack: StackId,
+}
+
+struct Change {
+    block: u64,
+    /// `None` for a free.
+    piece: Option<Piece>,
+    us: u64,
+}
+
+struct Event {
+    piece: Piece,
+    is_free: bool,
+    us: u64,
+}
+
+impl Snapshot {
+    pub fn allocate(&mut self, number: u64, address: u64, block: &Block, us: u64) {
+        let Block {
+            place, size, stack, ..
+        } = *block;
+        if !place.counts_graphs() && size > Size::ZERO {
+            self.note(Change {
+                block: number,
+                piece: Some(Piece {
+                    place,
+                    address,
+                    size,
+                    stack,
+                }),
+                us,
+            });
+        }
+    }
+
+    pub fn free(&mut self, block: u64, us: u64) {
+        self.note(Change {
+            block,
+            piece: None,
+            us,
+        });
+    }
+
+    fn note(&mut self, change: Change) {
+        self.pending.push(change);
+        if self.pending.len() == MOST_EVENTS {
+            self.step_ended();
+        }
+    }
+
+    pub fn step_ended(&mut self) {
+        for Change { block, piece, us } in self.pending.drain(..) {
+            let is_free = piece.is_none();
+            let Some(piece) = piece.or_else(|| self.live.remove(&block)) else {
+                continue;
+            };
+            if !is_free {
+                self.live.insert(block, piece);
+            }
+            if self.history.len() == MOST_EVENTS {
+                self.history.pop_front();
+                self.is_partial = true;
+            }
+            self.history.push_back(Event { piece, is_free, us });
+        }
+    }
+
+    /// The viewer's number for each place. A CUDA device keeps its ordinal.
+    pub fn devices(&self) -> BTreeMap<Place, u64> {
+        let pieces = self
+            .live
+            .values()
+            .chain(self.history.iter().map(|event| &event.piece));
+        let places: BTreeSet<Place> = pieces.map(|piece| piece.place).collect();
+        let ordinal = |place: Place| {
+            place
+                .device
+                .filter(|&ordinal| place == Place::device(ordinal))
+                .map(u64::from)
+        };
+        let mut spare = places
+            .iter()
+            .filter_map(|&place| ordinal(place))
+            .max()
+            .map_or(0, |last| last + 1)..;
+        places
+            .into_iter()
+            .filter_map(|place| Some((place, ordinal(place).or_else(|| spare.next())?)))
+            .collect()
+    }
+
+    pub fn write(
+        &self,
+        out: impl Write,
+        symbols: &Symbols,
+        started_unix_ms: u64,
+    ) -> io::Result<()> {
+        let devices = self.devices();
+        let mut traces =
+            vec![Vec::new(); devices.values().max().map_or(0, |&last| last as usize + 1)];
+        for event in &self.history {
+            traces[devices[&event.piece.place] as usize].push(event);
+        }
+        let mut live: Vec<&Piece> = self.live.values().collect();
+        live.sort_by_key(|piece| (piece.place, piece.address));
+
+        let mut words = Words {
+            symbols,
+            texts: FxHashMap::default(),
+            stacks: FxHashMap::default(),
+        };
+        let mut pickle = Pickle::begin(out)?;
+        pickle.dict(|out| {
+            out.text("segments")?;
+            out.list(live, |out, piece| {
+                words.segment(out, piece, devices[&piece.place])
+            })?;
+            out.text("device_traces")?;
+            out.list(traces, |out, events| {
+                let actions = events.into_iter().flat_map(|event| {
+                    let actions: &[&str] = match event.is_free {
+                        false => &["segment_alloc", "alloc"],
+                        true => &["free_requested", "free_completed", "segment_free"],
+                    };
+                    actions.iter().map(move |&action| (action, event))
+                });
+                out.list(actions, |out, (action, event)| {
+                    words.event(
+                        out,
+                        action,
+                        &event.piece,
+                        started_unix_ms
+                            .saturating_mul(1000)
+                            .saturating_add(event.us),
+                    )
+                })
+            })
+        })?;
+        pickle.end()
+    }
+}
+
+/// Writes each key and each stack once, and refers to it after that.
+struct Words<'a> {
+    symbols: &'a Symbols,
+    texts: FxHashMap<&'static str, Memo>,
+    stacks: FxHashMap<StackId, Memo>,
+}
+
+impl Words<'_> {
+    fn word(&mut self, out: &mut Pickle<impl Write>, word: &'static str) -> io::Result<()> {
+        if let Some(&memo) = self.texts.get(word) {
+            return out.recall(memo);
+        }
+        out.text(word)?;
+        self.texts.insert(word, out.remember()?);
+        Ok(())
+    }
+
+    fn numbers(
+        &mut self,
+        out: &mut Pickle<impl Write>,
+        entries: &[(&'static str, u64)],
+    ) -> io::Result<()> {
+        entries
+            .iter()
+            .try_for_each(|&(key, number)| self.word(out, key).and_then(|()| out.number(number)))
+    }
+
+    fn frames(&mut self, out: &mut Pickle<impl Write>, stack: StackId) -> io::Result<()> {
+        self.word(out, "frames")?;
+        if let Some(&memo) = self.stacks.get(&stack) {
+            return out.recall(memo);
+        }
+        out.list(self.symbols.frames(stack).iter(), |out, frame| {
+            out.dict(|out| {
+                self.word(out, "filename")?;
+                let file = frame.file.as_ref().map(|file| file.to_string_lossy());
+                out.text(file.as_deref().or(frame.library.as_deref()).unwrap_or("??"))?;
+                self.word(out, "name")?;
+                out.text(&frame.function)?;
+                self.numbers(out, &[("line", frame.line.unwrap_or(0).into())])
+            })
+        })?;
+        self.stacks.insert(stack, out.remember()?);
+        Ok(())
+    }
+
+    fn segment(
+        &mut self,
+        out: &mut Pickle<impl Write>,
+        piece: &Piece,
+        device: u64,
+    ) -> io::Result<()> {
+        let (address, size) = (piece.address, piece.size.get());
+        out.dict(|out| {
+            self.numbers(
+                out,
+                &[("device", device), ("address", address), ("stream", 0)],
+            )?;
+            self.numbers(
+                out,
+                &[
+                    "total_size",
+                    "allocated_size",
+                    "active_size",
+                    "requested_size",
+                ]
+                .map(|key| (key, size)),
+            )?;
+            self.word(out, "segment_type")?;
+            self.word(out, "large")?;
+            self.frames(out, piece.stack)?;
+            self.word(out, "blocks")?;
+            out.list([piece], |out, piece| {
+                out.dict(|out| {
+                    self.numbers(
+                        out,
+                        &[
+                            ("address", address),
+                            ("size", size),
+                            ("requested_size", size),
+                        ],
+                    )?;
+                    self.word(out, "state")?;
+                    self.word(out, "active_allocated")?;
+                    self.frames(out, piece.stack)
+                })
+            })
+        })
+    }
+
+    fn event(
+        &mut self,
+        out: &mut Pickle<impl Write>,
+        action: &'static str,
+        piece: &Piece,
+        us: u64,
+    ) -> io::Result<()> {
+        out.dict(|out| {
+            self.word(out, "action")?;
+            self.word(out, action)?;
+            self.numbers(
+                out,
+                &[
+                    ("addr", piece.address),
+                    ("size", piece.size.get()),
+                    ("stream", 0),
+                    ("time_us", us),
+                ],
+            )?;
+            self.frames(out, piece.stack)
+        })
+    }
+}

@@ -1,0 +1,336 @@
+//! Appends records to a process's trace file. It never fails: it stops, and leaves a warning.
+//!
+//! Records arrive inside the global allocator, where stacks cannot be symbolised. They wait in a
+//! buffer until the caller has given [`Writer::name`] the frames of each [`Writer::unnamed`] stack.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::format::{self, Header, Record, clip};
+use crate::engine::StackId;
+use crate::report::verdicts::source;
+use crate::{Frame, Size};
+
+pub(crate) const DEFAULT_LIMIT: Size = Size::gib(1);
+
+/// A step with more than this in the buffer is written as it goes.
+const SPILL: usize = 1 << 20;
+
+/// The end of the file is kept for violations: this much, or a quarter of a small limit.
+const RESERVE: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Recording,
+    /// Only verdicts are still written.
+    Full,
+    Stopped,
+}
+
+pub(crate) struct Writer {
+    file: File,
+    path: PathBuf,
+    /// A forked child inherits the file and the buffer, and must write to neither.
+    pid: u32,
+    started: Instant,
+    state: State,
+    limit: u64,
+    written: u64,
+    buffer: Vec<u8>,
+    /// Whether the buffer holds a record that the unnamed stacks must precede.
+    awaits_names: bool,
+    stacks: FxHashSet<StackId>,
+    unnamed: Vec<StackId>,
+    frames: FxHashMap<Frame, u32>,
+    warning: Option<String>,
+}
+
+impl Writer {
+    /// Starts a new file in `folder`, which is made if need be.
+    pub fn create(folder: &Path, limit: Size) -> io::Result<Self> {
+        fs::create_dir_all(folder)?;
+        let header = Header::of_this_process();
+        let mut attempt = 1;
+        loop {
+            let path = folder.join(header.file_name(attempt));
+            match File::create_new(&path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => attempt += 1,
+                file => return Ok(Self::over(file?, path, &header, limit)),
+            }
+        }
+    }
+
+    fn over(file: File, path: PathBuf, header: &Header, limit: Size) -> Self {
+        let mut writer = Self {
+            file,
+            path,
+            pid: header.pid,
+            started: Instant::now(),
+            state: State::Recording,
+            limit: limit.get().min(largest_file()),
+            written: 0,
+            buffer: Vec::new(),
+            awaits_names: false,
+            stacks: FxHashSet::default(),
+            unnamed: Vec::new(),
+            frames: FxHashMap::default(),
+            warning: None,
+        };
+        writer.write_if_room(&line(header));
+        writer
+    }
+
+    pub fn is_recording(&self) -> bool {
+        self.state == State::Recording
+    }
+
+    pub fn microseconds(&self) -> u64 {
+        self.started.elapsed().as_micros() as u64
+    }
+
+    /// The number of a stack that a record is about to use.
+    pub fn mention(&mut self, stack: StackId) -> u32 {
+        if stack != StackId::NONE && self.stacks.insert(stack) {
+            self.unnamed.push(stack);
+        }
+        stack.0
+    }
+
+    /// Buffers a record. This is safe inside the allocator.
+    pub fn push(&mut self, record: &Record) {
+        if !self.is_recording() {
+            return;
+        }
+        append(&mut self.buffer, record);
+        if let Record::End(_) | Record::Refuse(_) = record {
+            self.awaits_names |= !self.unnamed.is_empty();
+        }
+        if self.buffer.len() >= SPILL && !self.awaits_names {
+            self.write_buffer();
+        }
+    }
+
+    pub fn unnamed(&self) -> Vec<StackId> {
+        self.unnamed.clone()
+    }
+
+    /// Writes a stack ahead of the buffer, unless another thread has done so.
+    pub fn name(&mut self, stack: StackId, frames: &[Frame]) {
+        let Some(index) = self.unnamed.iter().position(|&unnamed| unnamed == stack) else {
+            return;
+        };
+        self.unnamed.swap_remove(index);
+        let mut lines = Vec::new();
+        let frames = frames
+            .iter()
+            .map(|frame| self.frame(frame, &mut lines))
+            .collect();
+        append(
+            &mut lines,
+            &Record::Stack(format::Stack {
+                id: stack.0,
+                frames,
+            }),
+        );
+        self.write_events(&lines);
+    }
+
+    fn frame(&mut self, frame: &Frame, lines: &mut Vec<u8>) -> u32 {
+        if let Some(&id) = self.frames.get(frame) {
+            return id;
+        }
+        let id = self.frames.len() as u32 + 1;
+        self.frames.insert(frame.clone(), id);
+        let record = format::Frame {
+            id,
+            function: clip(&frame.function),
+            file: frame
+                .file
+                .as_ref()
+                .map(|file| clip(&file.to_string_lossy())),
+            line: frame.line,
+            column: frame.column,
+            library: frame.library.as_deref().map(clip),
+            source: frame.is_users().then(|| source::line(frame)).flatten(),
+        };
+        append(lines, &Record::Frame(record));
+        id
+    }
+
+    /// Hands the buffer to the system, so that it outlasts a kill. Name the stacks first.
+    pub fn write_buffer(&mut self) {
+        let mut buffer = std::mem::take(&mut self.buffer);
+        self.write_events(&buffer);
+        buffer.clear();
+        (self.buffer, self.awaits_names) = (buffer, false);
+    }
+
+    /// Writes a verdict at once, even if there is no more room for events. Write the buffer first.
+    pub fn write_verdict(&mut self, record: &Record) {
+        self.write_if_room(&line(record));
+    }
+
+    /// Marks the file as complete. Threads that still run are no longer recorded.
+    pub fn close(&mut self) {
+        self.write_verdict(&Record::Exit {});
+        self.state = State::Stopped;
+    }
+
+    /// What the user has yet to be told.
+    pub fn take_warning(&mut self) -> Option<String> {
+        self.warning.take()
+    }
+
+    fn write_events(&mut self, lines: &[u8]) {
+        if !self.is_recording() || lines.is_empty() {
+            return;
+        }
+        let room = (self.limit - RESERVE.min(self.limit / 4)).saturating_sub(self.written);
+        if lines.len() as u64 <= room {
+            return self.write_if_room(lines);
+        }
+        let whole = lines[..room as usize]
+            .iter()
+            .rposition(|&byte| byte == b'\n');
+        self.state = State::Full;
+        self.warning = Some(format!(
+            "the trace {} has reached its limit of {}, and from here on holds only violations. \
+             `GPU_GUARD_TRACE_LIMIT` sets the limit",
+            self.path.display(),
+            Size::bytes(self.limit)
+        ));
+        self.write_if_room(&lines[..whole.map_or(0, |at| at + 1)]);
+        self.write_verdict(&Record::Limit { bytes: self.limit });
+    }
+
+    fn write_if_room(&mut self, lines: &[u8]) {
+        if self.pid != std::process::id() {
+            (self.state, self.warning) = (State::Stopped, None);
+        }
+        if self.state == State::Stopped || self.written + lines.len() as u64 > self.limit {
+            return;
+        }
+        self.written += lines.len() as u64;
+        if let Err(error) = self.file.write_all(lines) {
+            self.state = State::Stopped;
+            self.warning = Some(format!(
+                "cannot write the trace {}: {error}. It ends here, and the guard carries on",
+                self.path.display()
+            ));
+        }
+    }
+}
+
+fn append(lines: &mut Vec<u8>, record: &impl serde::Serialize) {
+    // Plain data always serialises, and a vector takes every write.
+    let _ = serde_json::to_writer(&mut *lines, record);
+    lines.push(b'\n');
+}
+
+fn line(record: &impl serde::Serialize) -> Vec<u8> {
+    let mut line = Vec::new();
+    append(&mut line, record);
+    line
+}
+
+/// `ulimit -f`. A write past it would kill the process with a signal.
+fn largest_file() -> u64 {
+    #[cfg(unix)]
+    {
+        let mut limit = libc::rlimit {
+            rlim_cur: 0,
+            rlim_max: 0,
+        };
+        // SAFETY: the pointer is to a live record of the type that the call fills in.
+        if unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) } == 0 {
+            return limit.rlim_cur as _;
+        }
+    }
+    u64::MAX
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn end() -> Record {
+        Record::End(format::End {
+            guard: 1,
+            step: 1,
+            how: format::How::Ended,
+            readings: Vec::new(),
+            us: 0,
+        })
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_full_disk_leaves_one_warning() {
+        let full = File::options().write(true).open("/dev/full").unwrap();
+        let mut writer = Writer::over(
+            full,
+            "t.jsonl".into(),
+            &Header::of_this_process(),
+            DEFAULT_LIMIT,
+        );
+        assert!(
+            writer
+                .take_warning()
+                .unwrap()
+                .contains("t.jsonl: No space left on device")
+        );
+        writer.push(&end());
+        writer.write_buffer();
+        writer.close();
+        assert_eq!(writer.take_warning(), None);
+    }
+
+    #[test]
+    fn a_long_step_spills_but_its_end_waits_for_its_stacks() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut writer = Writer::create(folder.path(), DEFAULT_LIMIT).unwrap();
+        let fill = |writer: &mut Writer| {
+            (0..SPILL / 16).for_each(|_| writer.push(&Record::Rearm { guard: 1 }))
+        };
+        writer.mention(StackId(7));
+        fill(&mut writer);
+        assert!(writer.buffer.len() < SPILL);
+        writer.push(&end());
+        fill(&mut writer);
+        writer.name(StackId(7), &[Frame::default()]);
+        writer.write_buffer();
+        let text = fs::read_to_string(&writer.path).unwrap();
+        assert!(text.find("{\"stack\"").unwrap() < text.find("{\"end\"").unwrap());
+    }
+
+    #[test]
+    fn a_second_trace_of_the_same_name_does_not_replace_the_first() {
+        let folder = tempfile::tempdir().unwrap();
+        let [first, second] =
+            [(); 2].map(|()| Writer::create(folder.path(), DEFAULT_LIMIT).unwrap());
+        assert_ne!(first.path, second.path);
+    }
+
+    #[test]
+    fn the_longest_texts_fit_in_a_line() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut writer = Writer::create(folder.path(), DEFAULT_LIMIT).unwrap();
+        let text = "\u{1}é".repeat(1 << 20);
+        let (file, library) = (Some(text.clone().into()), Some(text.clone()));
+        writer.mention(StackId(1));
+        writer.name(
+            StackId(1),
+            &[Frame {
+                function: text,
+                file,
+                library,
+                ..Frame::default()
+            }],
+        );
+        assert!((100_000..format::LONGEST_LINE.get()).contains(&writer.written));
+    }
+}
