@@ -1,4 +1,6 @@
 //! What the end-to-end tests share.
 
 pub mod child;
+pub mod program;
+pub mod synthetic;
 pub mod verdict;

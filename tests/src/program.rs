@@ -1,0 +1,76 @@
+//! Runs the `gpu-guard` program.
+
+use std::env;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+
+/// The one that Cargo built for the tests, or else a `gpu-guard` beside this test binary.
+pub fn path() -> PathBuf {
+    let built = env::var_os("CARGO_BIN_EXE_gpu-guard-under-test").map(PathBuf::from);
+    let beside = ["gpu-guard", "gpu-guard-under-test"]
+        .map(|name| env::current_exe().unwrap().with_file_name(name));
+    let found = built.into_iter().chain(beside).find(|path| path.is_file());
+    found.expect("run this test through Cargo, or put `gpu-guard` beside it")
+}
+
+pub fn command() -> Command {
+    let mut command = Command::new(path());
+    command.env_remove("RUST_BACKTRACE");
+    command
+}
+
+/// What the program printed, and its exit code.
+#[derive(Debug, PartialEq)]
+pub struct Said {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Said {
+    #[track_caller]
+    pub fn by(command: &mut Command) -> Self {
+        let output = command
+            .output()
+            .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            code: output.status.code().expect("no signal"),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:#?}"))
+    }
+}
+
+#[track_caller]
+pub fn gpu_guard(arguments: &[&str]) -> Said {
+    Said::by(command().args(arguments))
+}
+
+#[track_caller]
+pub fn report(traces: impl AsRef<OsStr>, arguments: &[&str]) -> Said {
+    Said::by(command().arg("report").arg(traces).args(arguments))
+}
+
+pub fn text(path: &Path) -> &str {
+    path.to_str().unwrap()
+}
+
+/// The files of a folder, by name.
+pub fn files(folder: &Path) -> Vec<PathBuf> {
+    let mut files: Vec<_> = folder
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
+    files.sort();
+    files
+}

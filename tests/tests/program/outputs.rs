@@ -1,0 +1,128 @@
+//! What the page holds. `tools.rs` opens it in a browser, and the snapshot in Python.
+
+use std::path::Path;
+
+use gpu_guard::{steady_state, warm_up};
+use gpu_guard_tests::block;
+use gpu_guard_tests::program::{report, text};
+use gpu_guard_tests::synthetic::Loop;
+use gpu_guard_tests::verdict::MIB;
+use serde_json::{Value, json};
+
+use crate::{items, record, scratch};
+
+/// The page's size and its data.
+fn page_of(traces: &Path) -> (usize, Value) {
+    let folder = scratch();
+    let out = folder.path().join("new").join("page.html");
+    let said = report(traces, &["--html", text(&out)]);
+    assert_eq!(said.code, 1, "{}", said.stderr);
+    let page = std::fs::read_to_string(out).unwrap();
+    let data = page
+        .split_once("type=\"application/json\">")
+        .unwrap()
+        .1
+        .split_once("</script>")
+        .unwrap()
+        .0;
+    assert!(!data.contains('<') && !page.contains("://"));
+    (page.len(), serde_json::from_str(data).unwrap())
+}
+
+#[test]
+fn the_chart_has_each_steps_bytes_by_site_after_the_warm_up_function() {
+    #[warm_up]
+    fn first(kept: &mut Vec<Vec<u8>>) {
+        kept.push(block!(8 * MIB));
+    }
+
+    #[steady_state(name = "rest", rule = "no_growth", on_violation = "warn")]
+    fn rest(kept: &mut Vec<Vec<u8>>, leaks: bool) {
+        let _temporary = block!(3 * MIB);
+        kept.extend(leaks.then(|| block!(2 * MIB)));
+    }
+
+    let recorded = record(&[], || {
+        let mut kept = Vec::new();
+        gpu_guard::collect(|| {
+            first(&mut kept);
+            [false, false, true, true]
+                .into_iter()
+                .for_each(|leaks| rest(&mut kept, leaks));
+        });
+    });
+    let (_, data) = page_of(&recorded.file());
+    let [chart] = items(&data["charts"]) else {
+        panic!("{data:#}")
+    };
+    let mib = |counts: [usize; 5]| json!(counts.map(|count| count * MIB));
+    assert_eq!(chart["title"], "`rest` on the heap");
+    assert_eq!(chart["warm"], json!([true, false, false, false, false]));
+    assert_eq!(
+        (&chart["live"], &chart["peak"]),
+        (&mib([8, 8, 8, 10, 12]), &mib([8, 11, 11, 13, 15]))
+    );
+    assert_eq!(
+        chart["bands"],
+        json!([{"site": 0, "live": mib([8; 5])}, {"site": 1, "live": mib([0, 0, 0, 2, 4])}])
+    );
+    assert_eq!(
+        chart["marks"],
+        json!([{"column": 3, "violation": 0}, {"column": 4, "violation": 0}])
+    );
+    let sites = items(&chart["sites"])
+        .iter()
+        .map(|site| json!([site["growth"], site["calls"]]));
+    assert_eq!(
+        sites.collect::<Value>(),
+        json!([[0.0, 1], [(4 * MIB) as f64, 2], [0.0, 4]])
+    );
+}
+
+#[test]
+fn a_long_run_is_gathered_in_columns() {
+    let folder = scratch();
+    Loop {
+        steps: 5000,
+        sites: 2,
+        rank: None,
+        text: "train",
+    }
+    .write(&folder.path().join("t.jsonl"))
+    .unwrap();
+    let (size, data) = page_of(folder.path());
+    let chart = &data["charts"][0];
+    assert!(size < 100_000, "{size}");
+    assert_eq!(
+        (items(&chart["live"]).len(), &chart["live"][312]),
+        (313, &json!(2500 * 2 * MIB))
+    );
+    assert_eq!(
+        (&chart["first"][156], &chart["marks"][0]["column"]),
+        (&json!(2497), &json!(156))
+    );
+}
+
+#[test]
+fn many_ranks_sites_and_long_names_stay_under_5_mb() {
+    let (folder, text) = (scratch(), "<".repeat(400));
+    for rank in 0..6 {
+        let trace = folder.path().join(format!("{rank}.jsonl"));
+        Loop {
+            steps: 4,
+            sites: 600,
+            rank: Some(rank),
+            text: &text,
+        }
+        .write(&trace)
+        .unwrap();
+    }
+    let (size, data) = page_of(folder.path());
+    assert!(size < 5_000_000, "{size}");
+    let chart = &data["charts"][0];
+    assert_eq!(
+        items(&chart["sites"]).len() as u64 + chart["omitted"].as_u64().unwrap(),
+        600
+    );
+    assert_eq!(chart["sites"][0]["growth"], (4 * MIB) as f64);
+}
