@@ -7,11 +7,14 @@ use std::process::Command;
 
 use serde_json::Value;
 
-/// The one that Cargo built for the tests, or else a `gpu-guard` beside this test binary.
+/// The one that Cargo built for the tests, or else a `gpu-guard` beside this test binary or
+/// one folder up.
 pub fn path() -> PathBuf {
     let built = env::var_os("CARGO_BIN_EXE_gpu-guard-under-test").map(PathBuf::from);
-    let beside = ["gpu-guard", "gpu-guard-under-test"]
-        .map(|name| env::current_exe().unwrap().with_file_name(name));
+    let this = env::current_exe().unwrap();
+    let folders = this.ancestors().skip(1).take(2);
+    let beside = folders
+        .flat_map(|folder| ["gpu-guard", "gpu-guard-under-test"].map(|name| folder.join(name)));
     let found = built.into_iter().chain(beside).find(|path| path.is_file());
     found.expect("run this test through Cargo, or put `gpu-guard` beside it")
 }
