@@ -25,7 +25,7 @@ pub trait Allocator: Sealed + Send + Sync {
     fn reuse(&self) -> Result<Reuse, Error>;
 
     /// A buffer of `len` elements with unspecified contents: write it before you read it.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T, Self::Backend>, Error>
     where
@@ -113,7 +113,7 @@ macro_rules! forward {
                 (**self).backend()
             }
 
-            #[inline]
+            #[inline(always)]
             fn take_block(&self, request: Request) -> Result<Block<A::Backend>, Error> {
                 (**self).take_block(request)
             }

@@ -19,7 +19,7 @@ pub struct Buffer<T, B: Backend> {
 }
 
 impl<T, B: Backend> Buffer<T, B> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(block: Block<B>, len: usize) -> Self {
         Self {
             block,
@@ -52,7 +52,7 @@ impl<T, B: Backend> Buffer<T, B> {
 
     /// The back end whose memory this is.
     pub fn backend(&self) -> &B {
-        self.block.owner.backend()
+        self.block.backend()
     }
 
     fn check_len(&self, slice: usize) -> Result<(), Error> {
@@ -93,7 +93,7 @@ impl<T: Pod, B: Backend> Buffer<T, B> {
 }
 
 impl<T, B: Backend> Drop for Buffer<T, B> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         B::settle(&mut self.uses, &mut self.block);
     }

@@ -69,7 +69,7 @@ struct Shared<B: Backend> {
     state: Mutex<State<B>>,
 }
 
-struct State<B> {
+struct State<B: Backend> {
     entries: Slab<Entry<B>>,
     /// Each key's idle entries, oldest first: a fixed order gives each step the same buffers.
     idle: HashMap<Key, Vec<usize>>,
@@ -78,13 +78,13 @@ struct State<B> {
     stats: CacheStats,
 }
 
-struct Entry<B> {
+struct Entry<B: Backend> {
     key: Key,
     serial: u64,
     block: Block<B>,
 }
 
-impl<B> State<B> {
+impl<B: Backend> State<B> {
     fn hit(&mut self, key: Key, request: Request) -> Option<Loan> {
         let idle = self.idle.get_mut(&key)?;
         let fits = |&id: &usize| self.entries[id].block.loan.bytes >= request.bytes;
@@ -232,7 +232,7 @@ impl<B: Backend> Allocator for Cache<B> {
         let key = self.key.map_or(Key::Site(request.site), Key::Hash);
         if let Some(loan) = cache.with_state(|state| state.hit(key, request)) {
             let mut block = Block::new(loan, cache.clone());
-            cache.reuse.recycle(&mut block)?;
+            cache.reuse.recycle(self.backend(), &mut block.loan)?;
             return Ok(block);
         }
         let fresh = cache.miss(key, request)?;

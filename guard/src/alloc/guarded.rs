@@ -34,7 +34,7 @@ impl<A: Allocator> Allocator for GuardedAllocator<A> {
         self.inner.backend()
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_block(&self, request: Request) -> Result<Block<A::Backend>, Error> {
         self.inner.take_block(Request {
             guarded: true,

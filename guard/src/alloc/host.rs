@@ -156,6 +156,7 @@ impl Device for Host {
         Place::HEAP
     }
 
+    #[inline(always)]
     fn empty(&self) -> Block<Self> {
         let loan = Loan::new(Request::new(0), ALIGNMENT, 0);
         Block::new(loan, Arc::new(self.clone()))
@@ -169,10 +170,9 @@ impl Device for Host {
         Ok(())
     }
 
-    fn fill(&self, block: &mut Block<Self>, byte: u8) -> Result<(), Error> {
+    fn fill(&self, loan: &mut Loan, byte: u8) -> Result<(), Error> {
         // SAFETY: the block has this range to itself.
-        unsafe { pointer::<u8>(block.loan.address).write_bytes(byte, block.loan.bytes as usize) };
-        block.zeroed = byte == 0;
+        unsafe { pointer::<u8>(loan.address).write_bytes(byte, loan.bytes as usize) };
         Ok(())
     }
 
@@ -191,7 +191,7 @@ impl Device for Host {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn settle<T>((): &mut (), _: &mut Block<Self>) {}
 }
 

@@ -1,8 +1,10 @@
 //! The untyped half of the allocator trait, which only this crate can name.
 
+use std::mem::ManuallyDrop;
 use std::panic::Location;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use super::pool::Claim;
 use super::{Backend, Buffer, Error, Pod};
 use crate::{Place, Size};
 
@@ -82,30 +84,57 @@ pub trait Owner<B>: Send + Sync {
     fn give(&self, loan: Loan);
 }
 
+/// A pool is called directly, so that a hit and its drop inline.
+enum Lender<B: Backend> {
+    Pool(Claim<B>),
+    Other(Arc<dyn Owner<B>>),
+}
+
 /// Exclusive use of a range of memory, which returns to its owner on drop.
-pub struct Block<B> {
+pub struct Block<B: Backend> {
     pub loan: Loan,
-    pub owner: Arc<dyn Owner<B>>,
+    lender: ManuallyDrop<Lender<B>>,
     /// The block was all zeros when it was handed out.
     pub zeroed: bool,
 }
 
-impl<B> Block<B> {
-    #[inline]
+impl<B: Backend> Block<B> {
+    #[inline(always)]
     pub fn new(loan: Loan, owner: Arc<dyn Owner<B>>) -> Self {
+        Self::lent_by(loan, Lender::Other(owner))
+    }
+
+    #[inline(always)]
+    pub fn from_pool(loan: Loan, pool: Claim<B>) -> Self {
+        Self::lent_by(loan, Lender::Pool(pool))
+    }
+
+    #[inline(always)]
+    fn lent_by(loan: Loan, lender: Lender<B>) -> Self {
         Self {
             loan,
-            owner,
+            lender: ManuallyDrop::new(lender),
             zeroed: false,
+        }
+    }
+
+    #[inline(always)]
+    pub fn backend(&self) -> &B {
+        match &*self.lender {
+            Lender::Pool(pool) => pool.backend(),
+            Lender::Other(owner) => owner.backend(),
         }
     }
 }
 
-impl<B> Drop for Block<B> {
-    #[inline]
+impl<B: Backend> Drop for Block<B> {
+    #[inline(always)]
     fn drop(&mut self) {
-        if self.loan.bytes != 0 {
-            self.owner.give(self.loan);
+        // SAFETY: the field is not used again.
+        match unsafe { ManuallyDrop::take(&mut self.lender) } {
+            Lender::Pool(pool) => pool.give(self.loan),
+            Lender::Other(owner) if self.loan.bytes != 0 => owner.give(self.loan),
+            Lender::Other(_) => {}
         }
     }
 }
@@ -118,7 +147,9 @@ pub trait Device: Sized {
     fn place(&self) -> Place;
 
     /// A block of no bytes. It is never given back.
-    fn empty(&self) -> Block<Self>;
+    fn empty(&self) -> Block<Self>
+    where
+        Self: Backend;
 
     /// Whether work is being recorded into a graph instead of run.
     fn capturing(&self) -> bool;
@@ -127,7 +158,7 @@ pub trait Device: Sized {
     fn check_reuse(&self) -> Result<(), Error>;
 
     /// Sets every byte of a block that is not yet in a buffer.
-    fn fill(&self, block: &mut Block<Self>, byte: u8) -> Result<(), Error>;
+    fn fill(&self, loan: &mut Loan, byte: u8) -> Result<(), Error>;
 
     fn zero<T: Pod>(buffer: &mut Buffer<T, Self>) -> Result<(), Error>
     where
@@ -144,7 +175,9 @@ pub trait Device: Sized {
         Self: Backend;
 
     /// Makes a dropped buffer's block fit to give back.
-    fn settle<T>(uses: &mut Self::Uses<T>, block: &mut Block<Self>);
+    fn settle<T>(uses: &mut Self::Uses<T>, block: &mut Block<Self>)
+    where
+        Self: Backend;
 }
 
 /// Locks a mutex whose data is whole at every point that can unwind.

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::raw::Block;
+use super::raw::Loan;
 use super::{Backend, Error};
 
 /// Every float type reads this as a NaN, and every signed integer as -1.
@@ -42,20 +42,19 @@ impl Reuse {
         matches!(self, Self::Off)
     }
 
-    /// Prepares a block that may hold an earlier borrower's data.
     #[inline]
-    pub fn recycle<B: Backend>(&self, block: &mut Block<B>) -> Result<(), Error> {
-        match self {
-            Self::Poisoned(count) => poison(block, count),
-            Self::On | Self::Off => Ok(()),
-        }
+    pub fn is_plain(&self) -> bool {
+        matches!(self, Self::On)
     }
-}
 
-#[cold]
-fn poison<B: Backend>(block: &mut Block<B>, count: &AtomicU64) -> Result<(), Error> {
-    count.fetch_add(1, Ordering::Relaxed);
-    block.owner.clone().backend().fill(block, POISON)
+    /// Prepares a block that may hold an earlier borrower's data.
+    pub fn recycle(&self, backend: &impl Backend, loan: &mut Loan) -> Result<(), Error> {
+        let Self::Poisoned(count) = self else {
+            return Ok(());
+        };
+        count.fetch_add(1, Ordering::Relaxed);
+        backend.fill(loan, POISON)
+    }
 }
 
 #[cfg(test)]

@@ -252,3 +252,20 @@ fn threads_share_a_capped_pool_and_free_each_others_buffers() {
     assert_eq!((stats.calls, stats.in_use.current), (800, Size::ZERO));
     assert!(stats.held.peak <= Size::mib(16));
 }
+
+#[test]
+fn whichever_thread_lets_go_last_frees_the_regions() {
+    let host = Host::with_capacity(Size::mib(2));
+    for _ in 0..200 {
+        let pool = Pool::new(host.clone()).unwrap();
+        let buffers = [take(&pool, 1), take(&pool, 1)];
+        let start = &std::sync::Barrier::new(3);
+        std::thread::scope(|scope| {
+            for buffer in buffers {
+                scope.spawn(move || drop((start.wait(), buffer)));
+            }
+            drop((start.wait(), pool));
+        });
+        assert_eq!(host.device_memory().unwrap().free, Size::mib(2));
+    }
+}

@@ -82,7 +82,8 @@ impl<B: Backend> Allocator for Trial<B> {
     fn take_block(&self, request: Request) -> Result<Block<B>, Error> {
         let mut block = self.inner.take_block(request)?;
         if !block.zeroed {
-            self.backend().fill(&mut block, 0)?;
+            self.backend().fill(&mut block.loan, 0)?;
+            block.zeroed = true;
         }
         Ok(block)
     }

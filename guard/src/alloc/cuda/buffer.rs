@@ -20,7 +20,8 @@ use crate::alloc::{Buffer, Error, Pod};
 
 pub struct Uses<T> {
     /// It does not own its memory, so it is never dropped and never lent mutably to the user.
-    slice: OnceLock<ManuallyDrop<CudaSlice<T>>>,
+    /// The box keeps a buffer small, and cheap to move.
+    slice: OnceLock<Box<ManuallyDrop<CudaSlice<T>>>>,
     /// The buffer was used while its stream was being captured.
     captured: AtomicBool,
 }
@@ -36,34 +37,34 @@ impl<T> Default for Uses<T> {
 }
 
 impl<T> Uses<T> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn settle(&mut self, block: &mut Block<Cuda>) {
         block.loan.captured |= *self.captured.get_mut();
         if let Some(slice) = self.slice.take() {
-            dissolve(slice, block);
+            block.loan.captured = dissolve(*slice, block.backend(), block.loan.captured);
         }
     }
 }
 
-/// Makes the back end's stream wait for the slice's uses, and destroys its events.
-fn dissolve<T>(slice: ManuallyDrop<CudaSlice<T>>, block: &mut Block<Cuda>) {
-    let cuda = block.owner.backend();
+/// Makes the back end's stream wait for the slice's uses, and destroys its events. Returns whether a
+/// graph may hold the address.
+#[inline(never)]
+fn dissolve<T>(slice: ManuallyDrop<CudaSlice<T>>, cuda: &Cuda, used_in_capture: bool) -> bool {
     let context = cuda.stream.context();
-    if !block.loan.captured && cuda.capturing() {
-        // A view from before the capture may have been used in it.
-        block.loan.captured = true;
-        if context.is_managing_stream_synchronization() {
-            // Waiting for events from outside a capture would break it, so these are abandoned.
-            return;
-        }
+    // A view from before a capture may have been used in it.
+    let captured = used_in_capture || cuda.capturing();
+    if captured && !used_in_capture && context.is_managing_stream_synchronization() {
+        // Waiting for events from outside a capture would break it, so these are abandoned.
+        return true;
     }
     cuda.keeping_errors(|| {
         ManuallyDrop::into_inner(slice).leak();
-        if block.loan.captured {
+        if captured {
             // Nothing can wait for the events of a finished capture, and nothing needs to.
             let _ = context.check_err();
         }
     });
+    captured
 }
 
 impl<T> Buffer<T, Cuda> {
@@ -93,7 +94,7 @@ impl<T> Buffer<T, Cuda> {
                 // This counts as a write, so other streams wait for the block's earlier uses: the
                 // allocation, the last borrower's work, and this buffer's own untracked work.
                 drop(slice.device_ptr_mut(&cuda.stream));
-                slice
+                Box::new(slice)
             })
         })
     }

@@ -175,6 +175,7 @@ impl Device for Cuda {
         Place::device(self.stream.context().ordinal() as Ordinal)
     }
 
+    #[inline(always)]
     fn empty(&self) -> Block<Self> {
         Block::new(Loan::new(Request::new(0), 0, 0), Arc::new(self.clone()))
     }
@@ -200,10 +201,9 @@ impl Device for Cuda {
         })
     }
 
-    fn fill(&self, block: &mut Block<Self>, byte: u8) -> Result<(), Error> {
-        block.loan.captured |= self.capturing();
-        block.zeroed = byte == 0;
-        self.set_bytes(block.loan.address, block.loan.bytes, byte)
+    fn fill(&self, loan: &mut Loan, byte: u8) -> Result<(), Error> {
+        loan.captured |= self.capturing();
+        self.set_bytes(loan.address, loan.bytes, byte)
     }
 
     fn zero<T: Pod>(buffer: &mut Buffer<T, Self>) -> Result<(), Error> {
@@ -218,7 +218,7 @@ impl Device for Cuda {
         buffer::read(buffer, values)
     }
 
-    #[inline]
+    #[inline(always)]
     fn settle<T>(uses: &mut buffer::Uses<T>, block: &mut Block<Self>) {
         uses.settle(block);
     }

@@ -15,6 +15,7 @@
 use slab::Slab;
 
 use super::classes::{Classes, class_of};
+use crate::tap;
 
 /// How many holes of a class are compared. It bounds the cost of a hit.
 const CANDIDATES: usize = 8;
@@ -103,7 +104,7 @@ impl Arena {
     }
 
     /// Fails only if no free range is large enough.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, size: u64) -> Option<Taken> {
         let class = class_of(size);
         let hole = self
@@ -112,13 +113,17 @@ impl Arena {
         if let Some(hole) = hole {
             return Some(self.take_from_hole(hole, size));
         }
-        self.take_from_tail(size).or_else(|| {
-            let hole = self.best_hole(class, size, usize::MAX)?;
-            Some(self.take_from_hole(hole, size))
-        })
+        self.take_from_tail(size)
+            .or_else(|| self.take_from_any_hole(size))
     }
 
-    #[inline]
+    #[cold]
+    fn take_from_any_hole(&mut self, size: u64) -> Option<Taken> {
+        let hole = self.best_hole(class_of(size), size, usize::MAX)?;
+        Some(self.take_from_hole(hole, size))
+    }
+
+    #[inline(always)]
     pub fn give(&mut self, mut id: u32) {
         let Span { before, after, .. } = *self.span(id);
         if let Some(hole) = before.filter(|&span| self.span(span).is_hole) {
@@ -138,18 +143,21 @@ impl Arena {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn span(&self, id: u32) -> &Span {
         &self.spans[id as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     fn span_mut(&mut self, id: u32) -> &mut Span {
         &mut self.spans[id as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert_block(&mut self, address: u64, size: u64, region: u32, before: Option<u32>) -> u32 {
+        if self.spans.len() == self.spans.capacity() {
+            self.reserve_span();
+        }
         let id = self.spans.insert(Span {
             address,
             size,
@@ -167,13 +175,19 @@ impl Arena {
         id
     }
 
-    #[inline]
+    /// The only heap use of a hit. It is not the program's, so guards don't see it.
+    #[cold]
+    fn reserve_span(&mut self) {
+        tap::unseen(|| self.spans.reserve(1));
+    }
+
+    #[inline(always)]
     fn holes(&self, class: usize) -> impl Iterator<Item = (u32, &Span)> {
         let ids = std::iter::successors(self.classes.head(class), |&id| self.span(id).next);
         ids.map(|id| (id, self.span(id)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn best_hole(&self, class: usize, size: u64, candidates: usize) -> Option<u32> {
         let mut best = None;
         let mut best_rank = (u64::MAX, 0, 0);
@@ -186,7 +200,7 @@ impl Arena {
         best
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_from_hole(&mut self, id: u32, size: u64) -> Taken {
         self.unlist(id);
         let span = self.span_mut(id);
@@ -200,7 +214,7 @@ impl Arena {
         Taken { id, address }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_from_tail(&mut self, size: u64) -> Option<Taken> {
         let index = self.regions.iter().position(|r| r.end - r.top >= size)?;
         let Region {
@@ -212,7 +226,7 @@ impl Arena {
         Some(Taken { id, address: top })
     }
 
-    #[inline]
+    #[inline(always)]
     fn return_to_tail(&mut self, id: u32) {
         let span = self.spans.remove(id as usize);
         if let Some(before) = span.before {
@@ -224,14 +238,14 @@ impl Arena {
     }
 
     /// Extends `first` over `second`, which follows it.
-    #[inline]
+    #[inline(always)]
     fn merge(&mut self, first: u32, second: u32) {
         let second = self.spans.remove(second as usize);
         self.span_mut(first).size += second.size;
         self.link(first, second.after);
     }
 
-    #[inline]
+    #[inline(always)]
     fn link(&mut self, id: u32, after: Option<u32>) {
         self.span_mut(id).after = after;
         if let Some(after) = after {
@@ -239,7 +253,7 @@ impl Arena {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn list(&mut self, id: u32) {
         let class = class_of(self.span(id).size);
         let next = self.classes.head(class);
@@ -251,7 +265,7 @@ impl Arena {
         self.classes.set_head(class, Some(id));
     }
 
-    #[inline]
+    #[inline(always)]
     fn unlist(&mut self, id: u32) {
         let span = self.span_mut(id);
         span.is_hole = false;

@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::{Pool, Shared, State};
+use spin::mutex::SpinMutex;
+
+use super::{Handle, Pool, Shared, State};
 use crate::alloc::amount::Limits;
 use crate::alloc::raw::{ALIGNMENT, Device, LARGEST, Request};
 use crate::alloc::{Allocator, Amount, Error};
@@ -70,7 +72,7 @@ impl<A: Allocator + 'static> PoolBuilder<A> {
         let cap = cap.map_or(LARGEST, |cap| cap.get().min(LARGEST));
         let cap = cap - cap % ALIGNMENT;
         let place = backend.place().at(Layer::Lent);
-        let pool = Pool(Arc::new(Shared {
+        let pool = Pool(Arc::new(Handle::new(Shared {
             reuse: self.inner.reuse()?,
             inner: Box::new(self.inner),
             backend,
@@ -78,9 +80,9 @@ impl<A: Allocator + 'static> PoolBuilder<A> {
             cap,
             allow_growth: self.allow_growth,
             memory_factor: self.memory_factor,
-            state: Mutex::new(tap::unseen(State::new)),
+            state: SpinMutex::new(tap::unseen(State::new)),
             resizing: Mutex::new(()),
-        }));
+        })));
         tap::announce(place);
         let start = start.get().min(cap).next_multiple_of(ALIGNMENT);
         pool.0.reserve(Request::new(start), start)?;

@@ -2,6 +2,7 @@
 
 mod arena;
 mod builder;
+mod claim;
 mod classes;
 mod forecast;
 mod plan;
@@ -12,12 +13,15 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use slab::Slab;
+use spin::{Yield, mutex::SpinMutex};
 
 use self::arena::Arena;
 pub use self::builder::PoolBuilder;
+pub(super) use self::claim::Claim;
+use self::claim::Handle;
 use self::regions::{Region, Release};
 pub use self::stats::{Level, PoolStats};
-use super::raw::{ALIGNMENT, Block, Loan, Owner, Request, Sealed, lock};
+use super::raw::{ALIGNMENT, Block, Loan, Request, Sealed, lock};
 use super::reuse::Reuse;
 use super::{Allocator, Backend, Error};
 use crate::{Place, Size, tap};
@@ -42,9 +46,9 @@ use crate::{Place, Size, tap};
 /// # Ok::<(), gpu_guard::alloc::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Pool<B: Backend>(Arc<Shared<B>>);
+pub struct Pool<B: Backend>(Arc<Handle<B>>);
 
-struct Shared<B: Backend> {
+pub struct Shared<B: Backend> {
     inner: Box<dyn Allocator<Backend = B>>,
     backend: B,
     place: Place,
@@ -52,14 +56,17 @@ struct Shared<B: Backend> {
     cap: u64,
     allow_growth: bool,
     memory_factor: Option<f64>,
-    /// Never held across a call to `inner` or to the guard.
-    state: Mutex<State<B>>,
+    /// Never held across a call to `inner` or to the guard, so waits are brief. Unlike a `Mutex`, it
+    /// unlocks without an atomic exchange.
+    state: SpinMutex<State<B>, Yield>,
     /// Held, before `state`, while regions come and go, so that threads that miss together cannot
     /// pass the cap. Hits and frees don't wait for it.
     resizing: Mutex<()>,
 }
 
-struct State<B> {
+struct State<B: Backend> {
+    /// One for the handles together, and one for each block that is out.
+    claims: usize,
     arena: Arena,
     regions: Vec<Region<B>>,
     /// With reuse off, there are no regions, and each loan is a whole block from below.
@@ -75,9 +82,10 @@ fn rounded(bytes: u64) -> u64 {
     bytes.next_multiple_of(ALIGNMENT)
 }
 
-impl<B> State<B> {
+impl<B: Backend> State<B> {
     fn new() -> Self {
         Self {
+            claims: 0,
             arena: Arena::new(),
             regions: Vec::new(),
             whole: Slab::new(),
@@ -87,7 +95,7 @@ impl<B> State<B> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn carve(&mut self, request: Request) -> Option<Loan> {
         let taken = self.arena.take(rounded(request.bytes))?;
         Some(self.lend(request, taken.address, taken.id as usize))
@@ -99,13 +107,20 @@ impl<B> State<B> {
         self.stats.in_use.raise(rounded(request.bytes));
         Loan::new(request, address, token)
     }
+
+    #[inline(always)]
+    fn restore(&mut self, loan: Loan) {
+        self.stats.requested.lower(loan.bytes);
+        self.stats.in_use.lower(rounded(loan.bytes));
+        self.arena.give(loan.token as u32);
+    }
 }
 
 impl<B: Backend> Shared<B> {
     /// Runs bookkeeping, whose own heap use is not the program's.
     #[inline]
     fn with_state<R>(&self, work: impl FnOnce(&mut State<B>) -> R) -> R {
-        tap::unseen(|| work(&mut lock(&self.state)))
+        tap::unseen(|| work(&mut self.state.lock()))
     }
 
     /// With reuse off, the allocator below reports the block, and it must count once.
@@ -114,16 +129,55 @@ impl<B: Backend> Shared<B> {
         !loan.region && !self.reuse.is_off()
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn backend(&self) -> &B {
+        &self.backend
+    }
+
+    /// What `take_block` does when it is not a plain hit.
+    #[cold]
+    fn lend_slowly(&self, request: Request) -> Result<Loan, Error> {
+        let hit = self.with_state(|state| state.carve(request));
+        let mut loan = hit.map_or_else(|| self.miss(request), Ok)?;
+        match self.reuse.recycle(&self.backend, &mut loan) {
+            Ok(()) => Ok(loan),
+            Err(error) => {
+                self.take_back(loan);
+                Err(error)
+            }
+        }
+    }
+
+    #[cold]
     fn take_back(&self, loan: Loan) {
+        // To a guard too, a block that a graph may use is still lent.
+        if loan.captured {
+            return self.with_state(|state| state.captured.push(loan));
+        }
         if self.reuse.is_off() {
             return self.free_whole(loan);
         }
-        self.with_state(|state| {
-            state.stats.requested.lower(loan.bytes);
-            state.stats.in_use.lower(rounded(loan.bytes));
-            state.arena.give(loan.token as u32);
-        });
+        self.report_end(loan);
+        self.with_state(|state| state.restore(loan));
+    }
+
+    #[inline(always)]
+    fn report_end(&self, loan: Loan) {
+        if self.reports(loan) {
+            tap::freeing(self.place, loan.address);
+        }
+    }
+}
+
+impl<B: Backend> Claim<B> {
+    #[inline]
+    pub fn give(self, loan: Loan) {
+        if loan.captured || self.reuse.is_off() {
+            self.take_back(loan);
+            return self.release(|_| ());
+        }
+        self.report_end(loan);
+        self.release(|state| state.restore(loan));
     }
 }
 
@@ -175,7 +229,7 @@ impl<B: Backend> Pool<B> {
             .0
             .with_state(|state| std::mem::take(&mut state.captured))
         {
-            self.0.give(Loan {
+            self.0.take_back(Loan {
                 captured: false,
                 ..loan
             });
@@ -192,23 +246,28 @@ impl<B: Backend> Allocator for Pool<B> {
         &self.0.backend
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_block(&self, request: Request) -> Result<Block<B>, Error> {
-        let pool = &self.0;
-        let hit = pool.with_state(|state| {
+        let pool: &Claim<B> = &self.0;
+        let hit = pool.and_another(|state| {
             state.stats.calls += 1;
-            state.carve(request)
+            if pool.reuse.is_plain() {
+                state.carve(request)
+            } else {
+                None
+            }
         });
-        let loan = match hit {
-            Some(loan) => loan,
-            None => pool.miss(request)?,
+        let (loan, claim) = match hit {
+            Some(hit) => hit,
+            None => {
+                let loan = pool.lend_slowly(request)?;
+                pool.and_another(|_| Some(loan)).expect("it gave a value")
+            }
         };
-        let mut block = Block::new(loan, pool.clone());
         if pool.reports(loan) {
             tap::lent(pool.place, loan.address, request.size());
         }
-        pool.reuse.recycle(&mut block)?;
-        Ok(block)
+        Ok(Block::from_pool(loan, claim))
     }
 
     fn reuse(&self) -> Result<Reuse, Error> {
@@ -216,30 +275,11 @@ impl<B: Backend> Allocator for Pool<B> {
     }
 }
 
-impl<B: Backend> Owner<B> for Shared<B> {
-    fn backend(&self) -> &B {
-        &self.backend
-    }
-
-    fn give(&self, loan: Loan) {
-        // To a guard too, a block that a graph may use is still lent.
-        if loan.captured {
-            return self.with_state(|state| state.captured.push(loan));
-        }
-        if self.reports(loan) {
-            tap::freeing(self.place, loan.address);
-        }
-        self.take_back(loan);
-    }
-}
-
 impl<B: Backend> Drop for Shared<B> {
     /// A pool or cache below must keep for graphs what this pool was keeping.
     fn drop(&mut self) {
         for loan in self.with_state(|state| std::mem::take(&mut state.captured)) {
-            if self.reports(loan) {
-                tap::freeing(self.place, loan.address);
-            }
+            self.report_end(loan);
             self.with_state(|state| {
                 let regions = state.regions.iter_mut().map(|region| &mut region.block);
                 for block in regions.chain(state.whole.iter_mut().map(|(_, block)| block)) {

@@ -7,7 +7,7 @@ use crate::alloc::raw::{Block, Loan, PAGE, Request, lock};
 use crate::alloc::{Backend, Error};
 use crate::{Layer, Size};
 
-pub(super) struct Region<B> {
+pub(super) struct Region<B: Backend> {
     pub block: Block<B>,
     /// The user asked for it ahead of need.
     reserved: bool,
@@ -20,7 +20,7 @@ pub(super) enum Release {
     Grown,
 }
 
-impl<B> State<B> {
+impl<B: Backend> State<B> {
     fn held(&self) -> u64 {
         self.stats.held.current.get()
     }
