@@ -2,5 +2,6 @@
 
 pub mod child;
 pub mod program;
+pub mod sequence;
 pub mod synthetic;
 pub mod verdict;

@@ -1,0 +1,107 @@
+//! Several processes on one card.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::Mutex;
+
+use gpu_guard::alloc::{Allocator, Cuda, Error, Pool};
+use gpu_guard_examples::data::spirals;
+use gpu_guard_examples::math::CudaMath;
+use gpu_guard_examples::model::{BATCH_SIZE, Model, WIDTH};
+use gpu_guard_tests::child::{this_binary, this_test};
+
+const ROLE: &str = "TEST_ROLE";
+
+/// These tests leave room for the others, but not for each other.
+static CARD: Mutex<()> = Mutex::new(());
+
+/// The role that this process was started in, if it is a child.
+fn role() -> Option<String> {
+    std::env::var(ROLE).ok()
+}
+
+fn child(role: &str) -> Command {
+    let mut command = this_binary();
+    command.args(this_test()).env(ROLE, role);
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+#[track_caller]
+fn assert_passed(output: Output) {
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert!(text.contains("ok. 1 passed"), "{text}");
+    print!("{text}");
+}
+
+/// Trains, says so, waits until its standard input closes, and trains on.
+fn train(pool: &Pool<Cuda>) {
+    let math = CudaMath::new(pool.backend().stream().clone()).unwrap();
+    let mut model = Model::new(&math, pool, WIDTH, BATCH_SIZE).unwrap();
+    let batch = &spirals(BATCH_SIZE, BATCH_SIZE)[0];
+    let mut step = || model.step(pool, batch).unwrap().loss;
+    let first = step();
+    println!("training");
+    std::io::stdin().lines().for_each(drop);
+    let last = (0..60).map(|_| step()).fold(first, |_, loss| loss);
+    assert!(last < first / 3.0, "{first} {last}");
+}
+
+fn start_trainer() -> Child {
+    child("trainer").stdin(Stdio::piped()).spawn().unwrap()
+}
+
+fn until_training(mut trainer: Child) -> Child {
+    let mut lines = BufReader::new(trainer.stdout.as_mut().unwrap()).lines();
+    if !lines.any(|line| line.unwrap().ends_with("training")) {
+        panic!("it ended early: {:?}", trainer.wait_with_output());
+    }
+    trainer
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn of_two_that_preallocate_60_percent_the_second_fails_and_the_first_trains_on() {
+    let preallocate = || Pool::builder(crate::backend()).preallocate(0.6).build();
+    match role().as_deref() {
+        Some("trainer") => train(&preallocate().unwrap()),
+        Some(_) => {
+            let error = preallocate().unwrap_err();
+            println!("{error}");
+            let Error::DeviceFull {
+                requested, memory, ..
+            } = error
+            else {
+                panic!("{error}")
+            };
+            assert!(memory.unwrap().free < requested);
+        }
+        None => {
+            let _card = CARD.lock();
+            let first = until_training(start_trainer());
+            let second = child("second").output().unwrap();
+            assert_passed(first.wait_with_output().unwrap());
+            assert_passed(second);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn eight_with_10_percent_caps_all_train() {
+    if role().is_some() {
+        let builder = Pool::builder(crate::backend()).preallocate(0.05).cap(0.1);
+        let pool = builder.build().unwrap();
+        let too_much = pool.stats().device.unwrap().total.get() / 9;
+        assert!(matches!(
+            pool.alloc::<u8>(too_much as usize),
+            Err(Error::CapReached { .. })
+        ));
+        return train(&pool);
+    }
+    let _card = CARD.lock();
+    let trainers = [(); 8].map(|()| start_trainer()).map(until_training);
+    for output in trainers.map(Child::wait_with_output) {
+        assert_passed(output.unwrap());
+    }
+}

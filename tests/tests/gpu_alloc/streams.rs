@@ -1,0 +1,123 @@
+//! Reuse across streams and threads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cudarc::driver::CudaContext;
+use gpu_guard::alloc::{Allocator, Cache, Cuda, Error, Pool};
+
+use crate::support::{Fill, alone, context, untracked_context};
+
+const SLOW: Duration = Duration::from_millis(300);
+
+/// One stream slowly writes 1 to a buffer, which is dropped. Another writes 2 to the buffer that
+/// takes its place. Stream 0 is the allocator's. Returns what the second buffer ends up holding.
+fn race<A: Allocator<Backend = Cuda>>(
+    context: Arc<CudaContext>,
+    reuser: impl Fn(Cuda) -> Result<A, Error>,
+    (slow, quick): (usize, usize),
+) -> u32 {
+    let streams = [(); 3].map(|()| context.new_stream().unwrap());
+    let gpu = reuser(Cuda::new(streams[0].clone())).unwrap();
+    let take = || gpu.alloc::<u32>(1024).unwrap();
+    let fill = Fill::new(&context);
+    // A kernel's first launch loads it, which can wait for the device.
+    fill.launch(&streams[0], &mut take(), 0, Duration::ZERO);
+    context.synchronize().unwrap();
+
+    let mut first = take();
+    let address = first.address();
+    fill.launch(&streams[slow], &mut first, 1, SLOW);
+    drop(first);
+    let mut second = take();
+    assert_eq!(second.address(), address);
+    fill.launch(&streams[quick], &mut second, 2, Duration::ZERO);
+    context.synchronize().unwrap();
+    second.to_host().unwrap()[1023]
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn reuse_on_another_stream_corrupts_without_the_ordering_and_not_with_it() {
+    alone(|| {
+        for streams in [(0, 1), (1, 0), (1, 2)] {
+            assert_eq!(
+                race(untracked_context(), Pool::new, streams),
+                1,
+                "{streams:?}"
+            );
+            assert_eq!(race(context(), Pool::new, streams), 2, "{streams:?}");
+            assert_eq!(race(context(), Cache::new, streams), 2, "{streams:?}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_buffers_own_copies_are_ordered_with_other_streams() {
+    alone(|| {
+        let context = context();
+        let [own, other] = [(); 2].map(|()| context.new_stream().unwrap());
+        let (gpu, fill) = (
+            Pool::new(Cuda::new(own.clone())).unwrap(),
+            Fill::new(&context),
+        );
+        let mut unrelated = gpu.alloc_from(&[5u32; 4]).unwrap();
+        drop(gpu.alloc_from(&[5u32; 4]).unwrap());
+
+        fill.launch(&own, &mut unrelated, 1, SLOW);
+        let mut buffer = gpu.alloc_zeros::<u32>(4).unwrap();
+        assert_eq!(other.clone_dtoh(&buffer).unwrap(), [0; 4]);
+        fill.launch(&other, &mut buffer, 3, SLOW);
+        assert_eq!(buffer.to_host().unwrap(), [3; 4]);
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn threads_with_their_own_streams_share_a_pool() {
+    let context = context();
+    let pool = Pool::new(Cuda::new(context.new_stream().unwrap())).unwrap();
+    let fill = Fill::new(&context);
+    std::thread::scope(|scope| {
+        for thread in 1..=4 {
+            let (pool, fill, stream) = (&pool, &fill, context.new_stream().unwrap());
+            scope.spawn(move || {
+                for round in 1..=50 {
+                    let take = || pool.alloc::<u32>(round * 100).unwrap();
+                    fill.launch(&stream, &mut take(), 0, Duration::from_micros(200));
+                    let mut buffer = take();
+                    fill.launch(&stream, &mut buffer, thread, Duration::ZERO);
+                    assert_eq!(
+                        stream.clone_dtoh(&buffer).unwrap(),
+                        vec![thread; round * 100]
+                    );
+                }
+            });
+        }
+    });
+    // A thread that has never used CUDA can free the last of it.
+    let last = pool.alloc_zeros::<u32>(1).unwrap();
+    std::thread::spawn(move || drop((pool, last)))
+        .join()
+        .unwrap();
+    context.check_err().unwrap();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn reuse_over_the_per_thread_stream_is_refused() {
+    let cuda = Cuda::new(context().per_thread_stream());
+    assert!(matches!(
+        Pool::new(cuda.clone()),
+        Err(Error::Unsupported { .. })
+    ));
+    assert!(matches!(
+        Cache::new(cuda.clone()),
+        Err(Error::Unsupported { .. })
+    ));
+    assert_eq!(
+        cuda.alloc_zeros::<u8>(2).unwrap().to_host().unwrap(),
+        [0, 0]
+    );
+}
