@@ -119,7 +119,12 @@ pub(super) fn tidy(frames: Vec<Frame>) -> Vec<Frame> {
             "__rust_alloc" | "__rust_alloc_zeroed" | "__rust_realloc"
         )
     };
-    let inside_allocator = frames.iter().position(is_shim).map_or(0, |shim| shim + 1);
+    // The driver's callback catches panics, so frames of std lie among the guard's, under CUPTI's.
+    let is_cupti = |frame: &Frame| frame.library.as_deref() == Some("libcupti");
+    let entry = frames
+        .iter()
+        .position(|frame| is_shim(frame) || is_cupti(frame));
+    let inside_allocator = entry.map_or(0, |entry| entry + 1);
     let mut tidied: Vec<Frame> = Vec::new();
     let mut body: Option<usize> = None;
     let mut in_attribute = false;
@@ -182,6 +187,24 @@ mod tests {
                 "{file}"
             );
         }
+    }
+
+    #[test]
+    fn a_stack_from_the_driver_starts_at_the_driver() {
+        let frames = [
+            "gpu-guard",
+            "std",
+            "gpu-guard",
+            "libcupti",
+            "libcupti",
+            "libcuda",
+            "cudarc",
+        ]
+        .map(|library| Frame {
+            library: Some(library.to_owned()),
+            ..Frame::default()
+        });
+        assert_eq!(tidy(frames.to_vec()), frames[5..]);
     }
 
     #[test]
