@@ -95,7 +95,9 @@ fn site(suspect: &Suspect, cause: Cause) -> Site {
 }
 
 fn sizes(sizes: &Few<Size>) -> String {
-    let named = sizes.values.iter().map(Size::to_string);
+    let mut values = sizes.values.clone();
+    values.sort();
+    let named = values.iter().map(Size::to_string);
     list(named.chain(sizes.more.then(|| "other sizes".to_owned())))
 }
 
@@ -124,9 +126,10 @@ impl Violation {
         } else {
             "them"
         };
+        let piles_up = site.live.blocks > site.baseline.blocks.max(site.warm_up_kept);
         let fate = match site.warm_up_kept {
             0 => format!("freed {them}"),
-            _ if site.allocations - site.live.blocks >= site.warm_up.blocks => {
+            _ if !piles_up && site.allocations - site.live.blocks >= site.warm_up.blocks => {
                 format!("freed {them} later")
             }
             kept if kept >= site.warm_up.blocks => format!("kept {them}"),
@@ -155,26 +158,48 @@ impl Violation {
         )
     }
 
+    /// Whether the first site has a frame in a crate of that family.
+    fn goes_through(&self, family: &str) -> bool {
+        let frames = self.sites.iter().take(1).flat_map(|site| &site.frames);
+        let mut libraries = frames.filter_map(|frame| frame.library.as_deref());
+        libraries.any(|name| name.split('-').next() == Some(family))
+    }
+
+    /// The help for memory that a known library keeps for itself, on a thread of its own.
+    fn librarys_own(&self) -> Option<String> {
+        if self.goes_through("cubecl") {
+            Some(format!(
+                "burn's pool took a new page, which can be long after a leak began: a \
+                 `gpu_guard::gauge` of the pool finds that step; if this is one-time set-up, \
+                 `warmup = {}` covers it",
+                self.step
+            ))
+        } else if self.goes_through("gemm") && self.location().is_none() {
+            Some(
+                "each of rayon's workers takes scratch space at its first matrix product, which can \
+                 come in any step; `threads = \"current\"` leaves the workers out"
+                    .to_owned(),
+            )
+        } else {
+            None
+        }
+    }
+
     fn allocation(&mut self, block: &Block, top: Option<&Suspect>, same_line: &engine::Site) {
         let own = top
             .map(|top| &top.site)
             .filter(|site| site.warm_up.blocks > 0);
         let site = own.unwrap_or(same_line);
         self.compare_with_warm_up(site, block.size);
-        let frames = top.map_or(&[][..], |top| &top.frames);
-        let in_candle = |frame: &Frame| {
-            frame
-                .library
-                .as_ref()
-                .is_some_and(|name| name.starts_with("candle"))
-        };
         let outgrows = site
             .warm_up_sizes
             .values
             .iter()
             .all(|&seen| seen < block.size);
-        self.help.push(if frames.iter().any(in_candle) {
+        self.help.push(if self.goes_through("candle") {
             format!("candle allocates and frees every tensor by design; {USE_NO_GROWTH}, which reports only leaks and spikes")
+        } else if let Some(help) = self.librarys_own() {
+            help
         } else if site.warm_up.blocks == 0 {
             self.longer_warm_up(StepId(self.step))
         } else if is_new_size(site, block.size) && outgrows {
@@ -212,11 +237,10 @@ impl Violation {
             );
             return;
         }
-        let rate = format!(
-            "{} a step over {}",
-            a_step(self.bytes),
-            plural(steps, "step")
-        );
+        let rate = match steps {
+            1 => format!("{} in one step", self.bytes),
+            _ => format!("{} a step over {steps} steps", a_step(self.bytes)),
+        };
         let Some(site) = top else {
             self.notes.push(format!("that is {rate}"));
             self.help
@@ -226,13 +250,21 @@ impl Violation {
         self.compare_with_warm_up(site, site.last_size);
         let grown = size(site.live.bytes - site.baseline.bytes);
         let is_unseen = |size: &&Size| !site.warm_up_sizes.values.contains(size);
-        let (note, help) = if site.live.blocks <= site.baseline.blocks {
+        // Nothing but dropping a tensor frees it, so in candle no path can skip a free.
+        let frees_as_a_rule = site.live.blocks * 2 < site.allocations
+            && site.warm_up_kept == 0
+            && !self.goes_through("candle");
+        let (note, help) = if let Some(help) = self.librarys_own() {
+            (format!("that is {rate}"), help)
+        } else if site.live.blocks <= site.baseline.blocks {
+            let (held, rate) = (size(site.live.bytes), a_step(grown));
             (
-                format!(
-                    "its block is now {} and grows by {} a step",
-                    site.last_size,
-                    a_step(grown)
-                ),
+                match site.live.blocks {
+                    1 => format!("its block is now {held} and grows by {rate} a step"),
+                    blocks => {
+                        format!("its {blocks} blocks now total {held} and grow by {rate} a step")
+                    }
+                },
                 "allocate for the largest size once and write into it, instead of copying into a \
                  larger block each step"
                     .to_owned(),
@@ -253,7 +285,7 @@ impl Violation {
                  use a view of one largest block"
                     .to_owned(),
             )
-        } else if site.live.blocks * 2 < site.allocations && steps == 1 {
+        } else if frees_as_a_rule && steps == 1 {
             (
                 format!(
                     "it has freed {} of its {}, but not this step's",
@@ -348,3 +380,6 @@ impl Violation {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
