@@ -1,3 +1,6 @@
 //! Models in plain candle. Nothing here knows of the guard.
 
+pub mod cache;
 pub mod mlp;
+pub mod text;
+pub mod transformer;

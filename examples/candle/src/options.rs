@@ -1,0 +1,125 @@
+//! The command line.
+
+use std::error::Error;
+use std::process::exit;
+
+use gpu_guard::Rule;
+use gpu_guard_candle::mlp::Shape;
+use gpu_guard_candle::transformer::CONTEXT;
+use pico_args::Arguments;
+
+const USAGE: &str = "\
+usage: gpu-guard-candle train|generate [--cuda] [OPTIONS]
+
+  --cuda               run on the first GPU (needs `--features cuda`)
+
+train: a classifier
+  --steps N            the number of steps (default 1000)
+  --small              a model that is quick on a CPU
+  --rule RULE          `no_growth` (default) or `strict`
+  --bug keep-loss      keep every step's loss tensor
+
+generate: text, a token a step
+  --steps N            the number of tokens (default and at most 64)
+  --training-steps N   how long to train first (default 150)
+  --bug concat         concatenate the KV cache at every token";
+
+pub struct Options {
+    pub cuda: bool,
+    pub command: Command,
+}
+
+pub enum Command {
+    Train(Training),
+    Generate(Generation),
+}
+
+pub struct Training {
+    pub steps: u64,
+    pub shape: Shape,
+    pub rule: Rule,
+    pub keep_loss: bool,
+}
+
+pub struct Generation {
+    pub steps: usize,
+    pub training_steps: u64,
+    pub concatenate: bool,
+}
+
+type Parsed<T> = Result<T, Box<dyn Error>>;
+
+impl Options {
+    /// Exits after `--help` or a mistake.
+    pub fn from_command_line() -> Self {
+        let mut arguments = Arguments::from_env();
+        if arguments.contains(["-h", "--help"]) {
+            println!("{USAGE}");
+            exit(0);
+        }
+        Self::parse(arguments).unwrap_or_else(|error| {
+            eprintln!("error: {error}\n\n{USAGE}");
+            exit(2)
+        })
+    }
+
+    fn parse(mut arguments: Arguments) -> Parsed<Self> {
+        let cuda = arguments.contains("--cuda");
+        if cuda && !cfg!(feature = "cuda") {
+            return Err("`--cuda` needs a build with `--features cuda`".into());
+        }
+        let command = match arguments.subcommand()?.as_deref() {
+            Some("train") => Command::Train(Training::parse(&mut arguments)?),
+            Some("generate") => Command::Generate(Generation::parse(&mut arguments)?),
+            _ => return Err("expected `train` or `generate`".into()),
+        };
+        match arguments.finish().first() {
+            Some(extra) => Err(format!("unexpected argument `{}`", extra.display()).into()),
+            None => Ok(Self { cuda, command }),
+        }
+    }
+}
+
+impl Training {
+    fn parse(arguments: &mut Arguments) -> Parsed<Self> {
+        Ok(Self {
+            steps: arguments.opt_value_from_str("--steps")?.unwrap_or(1000),
+            shape: if arguments.contains("--small") {
+                Shape::SMALL
+            } else {
+                Shape::FULL
+            },
+            rule: arguments
+                .opt_value_from_str("--rule")?
+                .unwrap_or(Rule::NoGrowth),
+            keep_loss: has_bug(arguments, "keep-loss")?,
+        })
+    }
+}
+
+impl Generation {
+    fn parse(arguments: &mut Arguments) -> Parsed<Self> {
+        let steps = arguments.opt_value_from_str("--steps")?.unwrap_or(CONTEXT);
+        if steps > CONTEXT {
+            return Err(
+                format!("`--steps {steps}` exceeds the context of {CONTEXT} tokens").into(),
+            );
+        }
+        Ok(Self {
+            steps,
+            training_steps: arguments
+                .opt_value_from_str("--training-steps")?
+                .unwrap_or(150),
+            concatenate: has_bug(arguments, "concat")?,
+        })
+    }
+}
+
+fn has_bug(arguments: &mut Arguments, name: &str) -> Parsed<bool> {
+    match arguments.opt_value_from_str::<_, String>("--bug")? {
+        Some(other) if other != name => {
+            Err(format!("unknown bug `{other}`; expected `{name}`").into())
+        }
+        bug => Ok(bug.is_some()),
+    }
+}
