@@ -10,7 +10,8 @@ use proptest::test_runner::{Config, RngSeed};
 use super::*;
 use crate::{Layer, Memory, Place, Rule, Spike};
 
-const PLACES: [Place; 3] = [
+const PLACES: [Place; 4] = [
+    Place::device(1),
     Place::device(0),
     Place::device(0).at(Layer::Lent),
     Place::HEAP,
