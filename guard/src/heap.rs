@@ -38,9 +38,18 @@ fn tracked(size: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
     if size < SMALLEST {
         return allocate();
     }
-    let block = allocate();
-    tap::heap_allocated(block, size, false);
-    block
+    out_of_line(move || {
+        let block = allocate();
+        tap::heap_allocated(block, size, false);
+        block
+    })
+}
+
+/// Keeps the work on large blocks apart, so that a small one costs a comparison and a jump.
+#[cold]
+#[inline(never)]
+fn out_of_line<R>(work: impl FnOnce() -> R) -> R {
+    work()
 }
 
 // SAFETY: every call goes to the wrapped allocator unchanged, and the taps never unwind.
@@ -48,28 +57,34 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Heap<A> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        tracked(layout.size(), || unsafe { self.0.alloc(layout) })
+        tracked(layout.size(), move || unsafe { self.0.alloc(layout) })
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        tracked(layout.size(), || unsafe { self.0.alloc_zeroed(layout) })
+        tracked(layout.size(), move || unsafe {
+            self.0.alloc_zeroed(layout)
+        })
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        if layout.size() >= SMALLEST {
-            tap::heap_freeing(block);
-        }
         // SAFETY: the caller's promises are passed on.
-        unsafe { self.0.dealloc(block, layout) }
+        let free = move || unsafe { self.0.dealloc(block, layout) };
+        if layout.size() < SMALLEST {
+            return free();
+        }
+        out_of_line(move || {
+            tap::heap_freeing(block);
+            free();
+        });
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        let resize = || unsafe { self.0.realloc(block, layout, size) };
+        let resize = move || unsafe { self.0.realloc(block, layout, size) };
         if layout.size() < SMALLEST {
             return tracked(size, resize);
         }
