@@ -269,6 +269,9 @@ impl Judge {
                 self.meters[index].read(reading, step, open.phase, &self.rules),
             );
         }
+        if causes.is_empty() {
+            return Vec::new();
+        }
         self.findings(step, causes)
     }
 
@@ -300,9 +303,6 @@ impl Judge {
     }
 
     fn findings(&mut self, step: StepId, mut causes: Vec<(Place, Cause)>) -> Vec<Finding> {
-        if causes.is_empty() {
-            return Vec::new();
-        }
         causes.retain(|(place, _)| self.rules.judges(place.memory));
         causes.sort_by_key(|(_, cause)| match cause {
             Cause::Allocation { .. } => 0,

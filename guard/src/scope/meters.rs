@@ -264,6 +264,9 @@ impl Samples {
 
     #[inline]
     pub fn readings(mut self, totals: &[Total]) -> Vec<Reading> {
+        if totals.is_empty() {
+            return Vec::new();
+        }
         let readings = totals.iter().map(|total| {
             self.raise(total);
             let Sample {
