@@ -5,21 +5,15 @@ use quote::{ToTokens, quote};
 use syn::{Error, Expr, Ident, ItemFn, ReturnType, parse_quote};
 
 use crate::attribute::{Attribute, is_named};
-use crate::loops::Loops;
+use crate::loops::{self, Loops};
 use crate::options::Options;
 use crate::{ENABLED, body, valid};
 
 /// The item is emitted even on an error, so that editors and its callers keep working.
 pub fn expand(attribute: Attribute, arguments: TokenStream, item: TokenStream) -> TokenStream {
-    let Ok(mut function) = syn::parse2::<ItemFn>(item.clone()) else {
-        let error = valid::not_a_function(attribute, item.clone()).into_compile_error();
-        let is_statement = syn::parse2::<syn::Item>(item.clone()).is_err()
-            && syn::parse2::<Expr>(item.clone()).is_ok();
-        return if is_statement {
-            quote!({ #error #item })
-        } else {
-            quote!(#error #item)
-        };
+    let mut function = match syn::parse2::<ItemFn>(item.clone()) {
+        Ok(function) => function,
+        Err(error) => return rejected(attribute, item, &error),
     };
     let options = Options::parse(attribute, arguments.clone(), None);
     let checked =
@@ -50,6 +44,25 @@ pub fn expand(attribute: Attribute, arguments: TokenStream, item: TokenStream) -
     };
     let errors = errors.into_iter().map(Error::into_compile_error);
     quote!(#(#errors)* #function)
+}
+
+/// An item that did not parse as a function, and the error that says why.
+fn rejected(attribute: Attribute, item: TokenStream, cause: &Error) -> TokenStream {
+    if valid::looks_like_a_function(item.clone()) {
+        // Usually the compiler has reported it too. If not, the function must not pass unguarded.
+        let message = format!("{attribute} cannot parse this function: {cause}");
+        let error = Error::new(cause.span(), message).into_compile_error();
+        let item = loops::without_attributes(item);
+        return quote!(#error #item);
+    }
+    let error = valid::not_a_function(attribute, item.clone()).into_compile_error();
+    let is_statement = syn::parse2::<syn::Item>(item.clone()).is_err()
+        && syn::parse2::<Expr>(item.clone()).is_ok();
+    if is_statement {
+        quote!({ #error #item })
+    } else {
+        quote!(#error #item)
+    }
 }
 
 /// The attribute again, where it has to expand after another one on the function.

@@ -1,7 +1,8 @@
 //! Finds the annotated loops in a function's body, and makes each iteration a step.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Group, Span, TokenStream, TokenTree};
 use quote::{quote, quote_spanned};
+use syn::parse::Parser;
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Block, Error, Expr, Ident, Item, Meta, Path, Result};
@@ -47,10 +48,37 @@ impl<'a> Loops<'a> {
     fn options(&self, written: &syn::Attribute) -> Result<Options> {
         let arguments = match &written.meta {
             Meta::Path(_) => TokenStream::new(),
-            meta => meta.require_list()?.tokens.clone(),
+            Meta::List(list) => list.tokens.clone(),
+            Meta::NameValue(_) => {
+                let message = "options go in parentheses: write `#[steady_state(warmup = 3)]`";
+                return Err(Error::new_spanned(written, message));
+            }
         };
         Options::parse(Attribute::SteadyState, arguments, Some(self.root))
     }
+}
+
+/// Takes `#[steady_state]` out of code that does not parse, where it would draw errors of its own.
+pub fn without_attributes(tokens: TokenStream) -> TokenStream {
+    let mut kept: Vec<TokenTree> = Vec::new();
+    for token in tokens {
+        let TokenTree::Group(group) = &token else {
+            kept.push(token);
+            continue;
+        };
+        let before = kept.last();
+        let written = syn::Attribute::parse_outer.parse2(quote!(#before #group));
+        if written.is_ok_and(|written| {
+            written.first().and_then(Attribute::of) == Some(Attribute::SteadyState)
+        }) {
+            kept.pop();
+        } else {
+            let mut stripped = Group::new(group.delimiter(), without_attributes(group.stream()));
+            stripped.set_span(group.span());
+            kept.push(stripped.into());
+        }
+    }
+    kept.into_iter().collect()
 }
 
 fn loop_attributes(expression: &mut Expr) -> Option<&mut Vec<syn::Attribute>> {

@@ -68,12 +68,15 @@ impl Options {
         }
         let example = example(key);
         let expected = format!("write `{key} = {example}`");
-        input
-            .parse::<Token![=]>()
-            .map_err(|_| Error::new(name.span(), format!("`{key}` needs a value: {expected}")))?;
+        if input.parse::<Token![=]>().is_err() || input.is_empty() || input.peek(Token![,]) {
+            return Err(Error::new(
+                name.span(),
+                format!("`{key}` needs a value: {expected}"),
+            ));
+        }
         let written: Expr = input.parse()?;
-        let wrong = || Error::new_spanned(&written, format!("expected a literal: {expected}"));
-        let text = || string(&written).ok_or_else(wrong);
+        let not = |kind: &str| Error::new_spanned(&written, format!("expected {kind}: {expected}"));
+        let text = || string(&written).ok_or_else(|| not("a string literal"));
         let value = match key {
             Key::Rule => Value::Variant("Rule", variant::<Rule>(&text()?)?),
             Key::OnViolation => Value::Variant("OnViolation", variant::<OnViolation>(&text()?)?),
@@ -81,23 +84,27 @@ impl Options {
             Key::Watch => Value::Variant("Watch", variant::<Watch>(&text()?)?),
             Key::Warmup => {
                 let steps = integer(&written).and_then(|digits| digits.parse().ok());
-                Value::Count(steps.ok_or_else(|| {
-                    Error::new_spanned(&written, format!("expected a number of steps: {expected}"))
-                })?)
+                Value::Count(steps.ok_or_else(|| not("a number of steps"))?)
             }
-            Key::Threshold => Value::Size(size(&written).ok_or_else(wrong)??),
-            Key::Spike => Value::Spike(size(&written).ok_or_else(wrong)??),
+            Key::Threshold => Value::Size(size(&written).ok_or_else(|| not("a literal size"))??),
+            Key::Spike => {
+                let spike = size(&written).ok_or_else(|| not("a literal size or \"off\""))?;
+                let or_off = |error| {
+                    Error::new_spanned(&written, format!("{error}; `spike` also takes \"off\""))
+                };
+                Value::Spike(spike.map_err(or_off)?)
+            }
             Key::Memory => Value::Memory(
                 memory(&written)
                     .filter(|kinds| !kinds.is_empty())
-                    .ok_or_else(wrong)?
+                    .ok_or_else(|| not("one or more kinds of memory"))?
                     .iter()
                     .map(variant::<Memory>)
                     .collect::<Result<_>>()?,
             ),
             Key::Name | Key::Suppressions => Value::Text(text()?),
             Key::Crate => {
-                self.root = text()?.parse()?;
+                self.root = text()?.parse().map_err(|_| not("a path as in `use`"))?;
                 Value::Root
             }
         };

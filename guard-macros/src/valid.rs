@@ -1,9 +1,17 @@
 //! Misuse, and what to write instead.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Delimiter, Span, TokenStream, TokenTree};
 use syn::{Error, Expr, ItemFn, Result, Stmt, TraitItemFn};
 
 use crate::attribute::{Attribute, is_named};
+
+/// Whether it has `fn` and a name, and ends in braces, whatever is inside them.
+pub fn looks_like_a_function(item: TokenStream) -> bool {
+    let tokens: Vec<_> = item.into_iter().collect();
+    let is_head = |pair: &[TokenTree]| matches!(pair, [TokenTree::Ident(word), TokenTree::Ident(_)] if word == "fn");
+    tokens.windows(2).any(is_head)
+        && matches!(tokens.last(), Some(TokenTree::Group(body)) if body.delimiter() == Delimiter::Brace)
+}
 
 /// The error for an attribute on something that is not a function with a body.
 pub fn not_a_function(attribute: Attribute, item: TokenStream) -> Error {
@@ -20,8 +28,8 @@ pub fn not_a_function(attribute: Attribute, item: TokenStream) -> Error {
     );
     let message = match attribute {
         Attribute::SteadyState if is_loop => {
-            "`#[steady_state]` on a loop needs `#[guarded]` on the function around it; a loop inside \
-             another macro's call must move out of it"
+            "`#[steady_state]` on a loop needs `#[guarded]` on the function around it, which cannot \
+             see it inside `cfg_attr` or another macro's call"
                 .to_owned()
         }
         _ if syn::parse2::<TraitItemFn>(item).is_ok() => {
