@@ -3,29 +3,61 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
 use syn::visit_mut::{self, VisitMut};
-use syn::{Block, Expr, FnArg, Pat, Path, ReturnType, Signature, Stmt, Type, parse_quote};
+use syn::{Attribute, Block, FnArg, Pat, PatType, Path, ReturnType, Signature, Type, parse_quote};
+
+use crate::attribute::is_named;
 
 /// The statements of a `move` closure or block that owns the arguments, so that it drops them before
 /// the step is judged, and in the function's own order: after the body's temporaries, last first.
 pub fn owning(signature: &mut Signature, body: &Block) -> TokenStream {
-    let bindings = signature.inputs.iter_mut().enumerate().map(|(index, argument)| match argument {
-        FnArg::Receiver(receiver) => {
-            let receiver = receiver.self_token;
-            quote!(let _ = &#receiver;)
-        }
-        FnArg::Typed(argument) => {
-            let attributes = &argument.attrs;
-            let name = format_ident!("__argument{index}", span = Span::mixed_site());
-            let pattern = std::mem::replace(&mut *argument.pat, parse_quote!(#name));
-            let is_whole = matches!(&pattern, Pat::Ident(it) if it.by_ref.is_none() && it.subpat.is_none());
-            let keep = (!is_whole).then(|| quote!(#(#attributes)* #[allow(unused_mut)] let mut #name = #name;));
-            quote!(#keep #(#attributes)* let #pattern = #name;)
-        }
-    });
+    let bindings =
+        signature
+            .inputs
+            .iter_mut()
+            .enumerate()
+            .map(|(index, argument)| match argument {
+                FnArg::Receiver(receiver) => {
+                    let receiver = receiver.self_token;
+                    quote!(let _ = &#receiver;)
+                }
+                FnArg::Typed(argument) => rebind(argument, index),
+            });
     let bindings: TokenStream = bindings.collect();
-    // The braces are the macro's, so that they draw no lint.
-    let statements = &body.stmts;
-    quote!(#bindings #[allow(unreachable_code)] return { #(#statements)* };)
+    quote! {
+        #bindings
+        #[allow(unreachable_code, unused_braces, clippy::diverging_sub_expression)]
+        return #body;
+    }
+}
+
+/// Moves an argument's pattern and lints from the signature to a `let`. A plain name stays in the
+/// signature too, where rustdoc and other attributes read it.
+fn rebind(argument: &mut PatType, index: usize) -> TokenStream {
+    let plain = match &*argument.pat {
+        Pat::Ident(it) if it.by_ref.is_none() && it.subpat.is_none() => Some(it.ident.clone()),
+        _ => None,
+    };
+    let made_up = || format_ident!("__argument{index}", span = Span::mixed_site());
+    let name = plain.clone().unwrap_or_else(made_up);
+    let pattern = std::mem::replace(&mut *argument.pat, parse_quote!(#name));
+    let is_lint = |written: &mut Attribute| {
+        ["allow", "expect", "warn", "deny"]
+            .iter()
+            .any(|level| is_named(written, level))
+    };
+    let lints: Vec<Attribute> = argument.attrs.extract_if(.., is_lint).collect();
+    let conditions = argument
+        .attrs
+        .iter()
+        .filter(|written| is_named(written, "cfg"));
+    let start = quote! {
+        #(#conditions)*
+        #[allow(clippy::redundant_locals, clippy::no_effect_underscore_binding, clippy::used_underscore_binding)]
+    };
+    let keep = plain
+        .is_none()
+        .then(|| quote!(#start #[allow(unused_mut)] let mut #name = #name;));
+    quote!(#keep #start #(#lints)* let #pattern = #name;)
 }
 
 /// The return type as a closure can have it: `impl Trait` is left to inference.
@@ -56,30 +88,4 @@ pub fn pin_return_type(output: &ReturnType, root: &Path) -> Option<TokenStream> 
     };
     let written = Some(return_type(output)).filter(|written| !matches!(written, Type::Never(_)))?;
     Some(quote!(if false { return #root::__private::never_called::<#written>(); }))
-}
-
-/// The async block of a function that only returns one, as `#[async_trait]` methods do. That block is
-/// the work, not the call that makes it.
-pub fn returned_future(body: &mut Block) -> Option<&mut Expr> {
-    let Some(Stmt::Expr(tail, None)) = body.stmts.last_mut() else {
-        return None;
-    };
-    let is_boxed = matches!(tail, Expr::Call(call) if ends_in(&call.func, &["Box", "pin"]));
-    let future = match (is_boxed, tail) {
-        (true, Expr::Call(call)) => call.args.first_mut()?,
-        (_, tail) => tail,
-    };
-    // A block with a loop in it, or on a function with two attributes, is wrapped already.
-    let wrappers = [["Task", "new"], ["__private", "guarded_async_body"]];
-    let is_wrapped =
-        matches!(future, Expr::Call(call) if wrappers.iter().any(|path| ends_in(&call.func, path)));
-    (is_wrapped || matches!(future, Expr::Async(_))).then_some(future)
-}
-
-fn ends_in(function: &Expr, names: &[&str; 2]) -> bool {
-    let Expr::Path(function) = function else {
-        return false;
-    };
-    let written = function.path.segments.iter().rev().take(names.len());
-    written.map(|segment| &segment.ident).eq(names.iter().rev())
 }

@@ -7,7 +7,7 @@ use syn::{Error, Expr, Ident, ItemFn, ReturnType, parse_quote};
 use crate::attribute::{Attribute, is_named};
 use crate::loops::{self, Loops};
 use crate::options::Options;
-use crate::{ENABLED, body, valid};
+use crate::{ENABLED, body, future, valid};
 
 /// The item is emitted even on an error, so that editors and its callers keep working.
 pub fn expand(attribute: Attribute, arguments: TokenStream, item: TokenStream) -> TokenStream {
@@ -123,7 +123,7 @@ fn wrap(attribute: Attribute, mut function: ItemFn, options: &Options) -> ItemFn
             body::owning(signature, block),
         );
         parse_quote!({ #declare #private::#run_future(#spec async move { #pin #body }).await })
-    } else if let Some(future) = body::returned_future(block) {
+    } else if let Some(future) = future::block(block) {
         *future = parse_quote!(#private::#run_future(#spec #future));
         let statements = &block.stmts;
         parse_quote!({ #declare #(#statements)* })
@@ -134,8 +134,12 @@ fn wrap(attribute: Attribute, mut function: ItemFn, options: &Options) -> ItemFn
         );
         parse_quote!({ #declare #private::run_body(#spec move || -> #output { #body }) })
     } else {
-        let (run, statements) = (Ident::new("__guarded", Span::mixed_site()), &block.stmts);
-        parse_quote!({ let #run = #private::Guarded::enter(); #(#statements)* })
+        // The user's braces stay, since their edition decides when temporaries are dropped.
+        let run = Ident::new("__guarded", Span::mixed_site());
+        block
+            .stmts
+            .insert(0, parse_quote!(let #run = #private::Guarded::enter();));
+        return function;
     };
     function
 }

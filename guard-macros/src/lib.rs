@@ -9,6 +9,7 @@
 mod attribute;
 mod body;
 mod function;
+mod future;
 mod loops;
 mod options;
 mod valid;

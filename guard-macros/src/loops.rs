@@ -3,11 +3,12 @@
 use proc_macro2::{Group, Span, TokenStream, TokenTree};
 use quote::{quote, quote_spanned};
 use syn::parse::Parser;
+use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Block, Error, Expr, Ident, Item, Meta, Path, Result};
+use syn::{Block, Error, Expr, Ident, Item, Meta, Path, Result, Token};
 
-use crate::attribute::Attribute;
+use crate::attribute::{Attribute, is_named};
 use crate::options::Options;
 use crate::{ENABLED, valid};
 
@@ -81,6 +82,35 @@ pub fn without_attributes(tokens: TokenStream) -> TokenStream {
     kept.into_iter().collect()
 }
 
+/// A loop under `#[cfg_attr(condition, steady_state)]`, as one loop for each case. The compiler would
+/// apply the condition only after the function's attribute has looked for loops.
+fn split_on_cfg_attr(expression: &mut Expr) -> Option<Expr> {
+    let attributes = loop_attributes(expression)?;
+    let (index, condition, applied) =
+        attributes.iter().enumerate().find_map(|(index, written)| {
+            let list = Punctuated::<Meta, Token![,]>::parse_terminated;
+            let mut parts = written
+                .parse_args_with(list)
+                .ok()
+                .filter(|_| is_named(written, "cfg_attr"))?
+                .into_iter();
+            let condition = parts.next()?;
+            let applied: Vec<syn::Attribute> =
+                parts.map(|meta| syn::parse_quote!(#[#meta])).collect();
+            applied
+                .iter()
+                .any(|each| Attribute::of(each).is_some())
+                .then_some((index, condition, applied))
+        })?;
+    attributes.remove(index);
+    Some(syn::parse_quote!({
+        #[cfg(#condition)]
+        { #(#applied)* #expression }
+        #[cfg(not(#condition))]
+        { #expression }
+    }))
+}
+
 fn loop_attributes(expression: &mut Expr) -> Option<&mut Vec<syn::Attribute>> {
     match expression {
         Expr::ForLoop(it) => Some(&mut it.attrs),
@@ -108,6 +138,9 @@ impl VisitMut for Loops<'_> {
     }
 
     fn visit_expr_mut(&mut self, expression: &mut Expr) {
+        if let Some(split) = split_on_cfg_attr(expression) {
+            *expression = split;
+        }
         let written = self.take_attribute(expression);
         let is_own_scope = matches!(expression, Expr::Async(_) | Expr::Closure(_));
         let outer = is_own_scope.then(|| std::mem::take(&mut self.found));

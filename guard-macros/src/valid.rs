@@ -4,6 +4,7 @@ use proc_macro2::{Delimiter, Span, TokenStream, TokenTree};
 use syn::{Error, Expr, ItemFn, Result, Stmt, TraitItemFn};
 
 use crate::attribute::{Attribute, is_named};
+use crate::future;
 
 /// Whether it has `fn` and a name, and ends in braces, whatever is inside them.
 pub fn looks_like_a_function(item: TokenStream) -> bool {
@@ -72,6 +73,16 @@ pub fn function(attribute: Attribute, function: &ItemFn) -> Result<()> {
             other,
             format!("this function has {attribute} already; keep one of the two"),
         ));
+    }
+    let makes_future = signature.asyncness.is_none()
+        && (future::is_returned(&signature.output)
+            || future::block(&mut function.block.clone()).is_some());
+    if attribute.is_step() && makes_future && !future::is_whole(&function.block) {
+        let message = format!(
+            "{attribute} cannot judge both this function and the future that it returns; put it on an \
+             `async fn` that does the work, or make the whole body one async block"
+        );
+        return Err(Error::new_spanned(&signature.output, message));
     }
     if attribute != Attribute::GuardedTest {
         return Ok(());

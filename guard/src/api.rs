@@ -59,7 +59,8 @@ impl Guard {
         self.0.boundary();
     }
 
-    /// Starts a new warm-up with the next step, as after a change of batch size.
+    /// Starts a new warm-up with the next step, as after a change of batch size. A step that is open
+    /// is not judged either.
     #[inline]
     pub fn rearm(&self) {
         self.0.rearm();
@@ -72,8 +73,8 @@ impl Guard {
 }
 
 /// Runs `work` unjudged. Its allocations enter no figure of the steps that are open, nor do their
-/// later frees; the report counts them by `reason`. A guard that starts inside such a step still
-/// judges its own steps.
+/// later frees; the report counts them by `reason`. A guard that starts inside still judges
+/// its own steps.
 ///
 /// ```
 /// # fn save() -> std::io::Result<()> { Ok(()) }
@@ -85,10 +86,10 @@ pub fn allow<R>(reason: &str, work: impl FnOnce() -> R) -> R {
     scope::allow(reason, work)
 }
 
-/// [`allow`] for a future. It is open only while the future is polled.
+/// [`allow`] for a future. It is open while the future is polled, and for adopted workers until the
+/// future ends.
 pub async fn allow_async<F: Future>(reason: &str, work: F) -> F::Output {
-    let mut work = std::pin::pin!(work);
-    std::future::poll_fn(|waker| allow(reason, || work.as_mut().poll(waker))).await
+    scope::allow_async(reason, work).await
 }
 
 /// Runs `work` as a [`guarded`](crate::guarded) call, and returns the reports of the guards that end

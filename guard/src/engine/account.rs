@@ -33,6 +33,8 @@ struct Tally {
     step: StepId,
     /// The live bytes, less those at the step's start.
     level: Level,
+    /// The same for the rise: a freed block from before the guard takes back what it has risen.
+    height: Level,
     peak: Level,
     /// The step's own blocks that are live.
     own: Level,
@@ -76,8 +78,9 @@ impl Account {
         let bytes = level(block.size);
         let tally = self.tally(claim.step);
         tally.level += bytes;
+        tally.height += bytes;
         tally.own += bytes;
-        let (reached, is_peak) = (tally.level, tally.level > tally.peak);
+        let (reached, is_peak) = (tally.height, tally.height > tally.peak);
         tally.peak = tally.peak.max(reached);
         self.live += bytes;
         self.peak = self.peak.max(self.live);
@@ -95,11 +98,18 @@ impl Account {
     pub fn free(&mut self, block: &Block, claim: Claim, during: Option<StepId>) {
         let bytes = level(block.size);
         self.live -= bytes;
-        if let Some(tally) = self.open.iter_mut().find(|tally| tally.step == claim.step) {
-            tally.own -= bytes;
+        let own = self
+            .open
+            .iter_mut()
+            .find(|tally| tally.step == claim.step)
+            .map(|tally| {
+                tally.own -= bytes;
+                tally.step
+            });
+        if let Some(step) = own.or(during) {
+            let tally = self.tally(step);
             tally.level -= bytes;
-        } else if let Some(step) = during {
-            self.tally(step).level -= bytes;
+            tally.height -= bytes;
         }
         self.rises.free(claim);
         if let Some(site) = self.sites.get_mut(&block.stack) {
@@ -109,7 +119,9 @@ impl Account {
     }
 
     pub fn free_from_before(&mut self, block: &Block, step: StepId) {
-        self.tally(step).freed_from_before += level(block.size);
+        let tally = self.tally(step);
+        tally.freed_from_before += level(block.size);
+        tally.height -= level(block.size).min(tally.height.max(0));
     }
 
     /// What growth is judged on. The blocks of steps that are still open have not survived yet.
@@ -124,6 +136,7 @@ impl Account {
         let offset = tally.freed_from_before.min(tally.level.max(0));
         self.offset += offset;
         self.recent_offset += offset;
+        // The baseline leaves out the blocks that replaced older ones, since they are still live.
         Some(tally.peak - offset)
     }
 
@@ -133,6 +146,7 @@ impl Account {
             site.note(self.now);
             let transient = site.at_peak.bytes - site.at_start.bytes.max(site.live.bytes);
             site.baseline_rise = site.baseline_rise.max(transient);
+            site.settled = site.live;
             if phase == Phase::WarmUp {
                 site.warm_up_kept = site.live.blocks;
             }
@@ -171,7 +185,7 @@ impl Account {
         self.ceiling = Some((self.figure(), step));
         self.recent_offset = 0;
         for site in self.sites.values_mut() {
-            site.baseline = site.live;
+            (site.baseline, site.settled) = (site.live, site.live);
         }
     }
 

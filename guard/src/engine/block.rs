@@ -13,6 +13,11 @@ pub(crate) struct GuardId(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct StepId(pub u64);
 
+/// A time, as the number of guards that have taken their first step. A block is from before the
+/// guards whose first step began a later epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Epoch(pub u64);
+
 /// An interned call stack.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct StackId(pub u32);
@@ -74,8 +79,7 @@ pub(crate) struct Block {
     pub size: Size,
     pub stack: StackId,
     pub marks: Marks,
-    /// The newest guard when it was allocated. It is from before every later one.
-    pub epoch: GuardId,
+    pub epoch: Epoch,
 }
 
 /// A guard's receipt for a block that one of its steps allocated.

@@ -102,11 +102,16 @@ impl Judge {
         claim.serial < self.first_own_serial
     }
 
-    /// Starts a new warm-up. Live blocks stay on the books.
+    /// Starts a new warm-up, which the open steps join. Live blocks stay on the books.
     pub fn rearm(&mut self) {
         let steps = self.rules.warmup.unwrap_or(1).max(1);
-        self.warm_until = self.ended.saturating_add(steps);
-        self.baseline_until = self.warm_until.max(self.ended + LEAST_BASELINE);
+        let start = self.ended + self.open.len() as u64;
+        self.warm_until = start.saturating_add(steps);
+        self.baseline_until = self.warm_until.max(start + LEAST_BASELINE);
+        for open in &mut self.open {
+            open.phase = Phase::WarmUp;
+            open.forbidden.clear();
+        }
         self.warm_up = WarmUp::default();
         self.accounts.iter_mut().for_each(Account::rearm);
         self.meters.clear();
@@ -261,7 +266,7 @@ impl Judge {
                 .iter()
                 .position(|meter| meter.place == reading.place);
             let index = known.unwrap_or_else(|| {
-                self.meters.push(Meter::new(reading.place));
+                self.meters.push(Meter::new(reading, step));
                 self.meters.len() - 1
             });
             add(

@@ -3,11 +3,14 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Address, Block, Claim, GuardId, Judge, StepId};
+use super::{Address, Block, Claim, Epoch, GuardId, Judge, StepId};
 
 /// A handle on a guard: behind a lock in a live program, plain in a replay.
 pub(crate) trait Seat: Clone {
     fn id(&self) -> GuardId;
+
+    /// The epoch that its first step began.
+    fn epoch(&self) -> Epoch;
 
     /// Calls `visit` with the guard's judge, unless the guard has ended, and with the guards that
     /// took over its warm-up.
@@ -51,7 +54,7 @@ impl<S: Seat> Entry<S> {
             }
         }
         for (seat, step) in during {
-            let from_before = self.block.epoch < seat.id() && !self.block.marks.allowed;
+            let from_before = self.block.epoch < seat.epoch() && !self.block.marks.allowed;
             if from_before && !told.contains(&seat.id()) {
                 seat.visit(|judge, _| judge.map(|judge| judge.offset(&self.block, *step)));
             }

@@ -27,15 +27,21 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub fn new(place: Place) -> Self {
-        let none = Size::ZERO;
+    /// The first reading is a baseline whenever it comes: nothing is known of the time before it.
+    pub fn new(first: &Reading, step: StepId) -> Self {
+        let Reading {
+            place,
+            used,
+            transient,
+            ..
+        } = *first;
         Self {
             place,
-            used: none,
-            peak: none,
-            ceiling: none,
-            calm: StepId(0),
-            transient: none,
+            used,
+            peak: used,
+            ceiling: used,
+            calm: step,
+            transient: transient.unwrap_or_default(),
         }
     }
 

@@ -17,7 +17,9 @@ mod rise;
 mod rules;
 mod site;
 
-pub(crate) use block::{Address, Block, Claim, GuardId, Marks, Space, StackId, StepId, Worker};
+pub(crate) use block::{
+    Address, Block, Claim, Epoch, GuardId, Marks, Space, StackId, StepId, Worker,
+};
 pub(crate) use finding::{Cause, Finding};
 pub(crate) use judge::Judge;
 pub(crate) use ledger::{Entry, Ledger, Seat};

@@ -99,6 +99,10 @@ impl Seat for Plain {
         self.0
     }
 
+    fn epoch(&self) -> Epoch {
+        Epoch(self.0.0)
+    }
+
     fn visit<R>(&self, visit: impl FnOnce(Option<&mut Judge>, &[Self]) -> R) -> R {
         let (judge, heirs) = &mut *self.1.borrow_mut();
         visit(Some(judge), heirs)
@@ -144,7 +148,7 @@ fn engine(program: &Program) -> Vec<Vec<Verdict>> {
             }
         }
     };
-    run(&program.before, GuardId(0), &[]);
+    run(&program.before, Epoch(0), &[]);
     let seat = |id, judge| Plain(GuardId(id), Rc::new(RefCell::new((judge, Vec::new()))));
     let recorder = seat(
         1,
@@ -168,7 +172,7 @@ fn engine(program: &Program) -> Vec<Vec<Verdict>> {
             heirs.push(guard.clone());
         }
         let step = guard.1.borrow_mut().0.begin();
-        run(inside, guard.0, &[(guard.clone(), step)]);
+        run(inside, guard.epoch(), &[(guard.clone(), step)]);
         let findings = guard.1.borrow_mut().0.end(step, &[]);
         let mut found = Vec::new();
         for Finding {
@@ -200,7 +204,7 @@ fn engine(program: &Program) -> Vec<Vec<Verdict>> {
         }
         found.sort();
         verdicts.push(found);
-        run(after, guard.0, &[]);
+        run(after, guard.epoch(), &[]);
     }
     verdicts
 }
@@ -266,19 +270,32 @@ impl History {
         })
     }
 
+    /// The highest level in a step. A freed block from before `guard_start` takes back what it has risen.
     fn rise(
         &self,
         place: Place,
-        (start, end): (usize, usize),
+        (start, end, guard_start): Span,
         leave_out: impl Fn(&Life) -> bool,
     ) -> Level {
-        let peak = (start..=end)
-            .map(|time| self.live(place, time, &leave_out))
-            .max()
-            .unwrap();
-        peak - self.live(place, start, &leave_out)
+        let mut taken_back = 0;
+        let heights = (start..=end).map(|time| {
+            let level = self.live(place, time, |_| false) - self.live(place, start, |_| false);
+            let freed = self.sum(place, |life| {
+                !life.in_step && life.born <= guard_start && time > start && life.died == Some(time)
+            });
+            taken_back += freed.min((level - taken_back).max(0));
+            level
+                - taken_back
+                - self.sum(place, |life| {
+                    life.in_step && life.born <= time && leave_out(life)
+                })
+        });
+        heights.max().unwrap()
     }
 }
+
+/// When a step starts and ends, and when its guard started.
+type Span = (usize, usize, usize);
 
 fn model(program: &Program) -> Vec<Vec<Verdict>> {
     let Rules {
@@ -308,7 +325,7 @@ fn model(program: &Program) -> Vec<Vec<Verdict>> {
         }
         history.run(inside, true);
         let end = history.now;
-        spans.push((start, end));
+        spans.push((start, end, guard_start));
         let mut found = Vec::new();
         for (at, place) in PLACES.into_iter().enumerate() {
             let live = history.live(place, end, |_| false);
@@ -344,7 +361,7 @@ fn model(program: &Program) -> Vec<Vec<Verdict>> {
             if let Some(headroom) =
                 headroom.filter(|_| index >= baseline && *rule == Rule::NoGrowth)
             {
-                let rise = history.rise(place, (start, end), |_| false) - offset;
+                let rise = history.rise(place, spans[index], |_| false) - offset;
                 let rises = spans[..baseline].iter().map(|&span| {
                     history.rise(place, span, |life| {
                         life.born > span.0 && life.died.is_none()

@@ -67,6 +67,8 @@ pub(crate) struct Site {
     pub live: Holding,
     /// What it held when the account's level was last set.
     pub baseline: Holding,
+    /// What it held at the end of the baseline, which need not be the step that set the level.
+    pub settled: Holding,
     /// What it held at the start and at the peak of the latest step.
     pub at_start: Holding,
     pub at_peak: Holding,
@@ -146,6 +148,7 @@ impl Site {
         }
         self.live += other.live;
         self.baseline += other.baseline;
+        self.settled += other.settled;
         self.at_start += other.at_start;
         self.at_peak += other.at_peak;
         self.baseline_rise = self.baseline_rise.max(other.baseline_rise);

@@ -15,9 +15,8 @@ impl Handle {
         work()
     }
 
-    #[inline]
-    pub fn step_async<F: Future>(&self, work: F) -> impl Future<Output = F::Output> {
-        work
+    pub async fn step_async<F: Future>(&self, work: F) -> F::Output {
+        work.await
     }
 
     #[inline]
@@ -34,6 +33,10 @@ impl Handle {
 #[inline]
 pub(crate) fn allow<R>(_reason: &str, work: impl FnOnce() -> R) -> R {
     work()
+}
+
+pub(crate) async fn allow_async<F: Future>(_reason: &str, work: F) -> F::Output {
+    work.await
 }
 
 #[inline]

@@ -25,7 +25,8 @@ pub struct Report {
     pub allowed: Vec<Allowed>,
     /// The figures of each device and kind of memory.
     pub usage: Vec<Usage>,
-    /// What limits the verdict. Each was also printed as a warning.
+    /// What limits the verdict. Each is also printed as a warning, an unused suppression only at exit
+    /// and if no other guard used it.
     pub notices: Vec<Notice>,
     /// Ways to make the loop faster. These are never printed as warnings.
     pub advice: Vec<String>,

@@ -7,6 +7,7 @@ pub use super::run::Guarded;
 use super::run::{self, Call};
 pub use super::step::Step;
 pub use super::task::Task;
+use super::task::scoped;
 use crate::Builder;
 
 /// One annotated function. Its address tells it from the others.
@@ -48,18 +49,11 @@ pub fn run_body<R>(spec: &'static Spec, body: impl FnOnce() -> R) -> R {
 }
 
 pub fn run_async_body<F: Future>(spec: &'static Spec, body: F) -> impl Future<Output = F::Output> {
-    Task::new(async move {
-        Step::begin(run::guard_of(spec, Call::Async))
-            .run_async(body)
-            .await
-    })
+    scoped(move || Step::begin(run::guard_of(spec, Call::Async)), body)
 }
 
 pub fn guarded_async_body<F: Future>(body: F) -> impl Future<Output = F::Output> {
-    Task::new(async move {
-        let _guarded = Guarded::enter();
-        body.await
-    })
+    scoped(Guarded::enter, body)
 }
 
 /// Gives an async block its return type, in a branch that never runs.

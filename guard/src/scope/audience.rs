@@ -26,7 +26,7 @@ impl Audience {
     #[inline]
     pub fn of_this_thread() -> Self {
         let mut audience = Self::default();
-        // A program that has started no guard needs no context on its threads.
+        // A program that has taken no step needs no context on its threads.
         if super::core::epoch().0 > 0 {
             context::with(|context| audience.gather(context));
         }
@@ -86,7 +86,10 @@ impl Audience {
         }
         if self.steps.len() > self.own {
             self.worker = Some(context.worker.clone());
-            self.allowed = context.allowed();
+            self.allowed = context
+                .allowances()
+                .next()
+                .map(|allowance| allowance.reason.clone());
         }
     }
 
@@ -104,7 +107,9 @@ pub(super) fn note_unjudged(block: &Block) {
         return;
     }
     let is_stray = |context: &Context| {
-        !context.has_had_guard && context.parents().next().is_none() && context.allowed().is_none()
+        !context.has_had_guard
+            && context.parents().next().is_none()
+            && context.allowances().next().is_none()
     };
     let Some(Some(worker)) =
         context::with(|context| is_stray(context).then(|| context.worker.clone()))

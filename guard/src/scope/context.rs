@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use super::adopt::Parent;
+use super::allow::Allowance;
 use super::core::Core;
 use super::meters::Hook;
 use super::run::Run;
@@ -32,7 +33,7 @@ pub(super) enum Frame {
     /// A future that is being polled. The frames above it leave the thread with it.
     Task(Key),
     /// An `allow` that was entered with no step open.
-    Allow(Key, Arc<str>),
+    Allow(Key, Allowance),
     Adopted(Key, Parent),
     Hook(Key, Weak<Hook>),
 }
@@ -170,11 +171,11 @@ impl Context {
         })
     }
 
-    /// The reason of an `allow` that was entered with no step open.
+    /// The `allow` calls that were entered with no step open, innermost first.
     #[inline]
-    pub fn allowed(&self) -> Option<Arc<str>> {
-        self.frames.iter().rev().find_map(|frame| match frame {
-            Frame::Allow(_, reason) => Some(reason.clone()),
+    pub fn allowances(&self) -> impl Iterator<Item = &Allowance> {
+        self.frames.iter().rev().filter_map(|frame| match frame {
+            Frame::Allow(_, allowance) => Some(allowance),
             _ => None,
         })
     }

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, OnceLock};
 
+use super::audience::Audience;
 use super::context::{self, Key};
 use super::meters::{Meters, Samples};
 use super::{emit, events, journal, out_of_memory, run};
 use crate::config::{Settings, Suppressions};
-use crate::engine::{GuardId, Judge, Seat, StepId};
+use crate::engine::{Epoch, GuardId, Judge, Seat, StepId};
 use crate::report::verdicts::{Docket, notices};
 use crate::sync::{Lock, Sight};
 use crate::{Builder, ConfigError, Notice, Reach, Threads, Violation, watch};
@@ -24,9 +25,15 @@ static NEWEST: AtomicU64 = AtomicU64::new(0);
 pub(super) static REACHING: AtomicUsize = AtomicUsize::new(0);
 pub(super) static REACHING_ALL: AtomicUsize = AtomicUsize::new(0);
 
-#[inline]
-pub(super) fn epoch() -> GuardId {
+static EPOCH: AtomicU64 = AtomicU64::new(0);
+
+pub(super) fn newest() -> GuardId {
     GuardId(NEWEST.load(Relaxed))
+}
+
+#[inline]
+pub(super) fn epoch() -> Epoch {
+    Epoch(EPOCH.load(Relaxed))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +45,8 @@ pub(super) enum Role {
 
 pub(crate) struct Core {
     pub(super) id: GuardId,
+    /// Set by its first step.
+    pub(super) epoch: OnceLock<Epoch>,
     pub(super) settings: Settings,
     pub(super) role: Role,
     /// The thread that started it.
@@ -78,8 +87,21 @@ pub(super) struct Open {
     pub thread: Option<Key>,
     pub task: Option<Key>,
     pub reach: Reach,
+    /// The reason of the `allow` that is open in it.
     pub allowed: Option<Arc<str>>,
+    /// The reasons of its unfinished `allow_async` futures, which cover the workers that they wait for.
+    pub awaited: Vec<Arc<str>>,
     pub samples: Samples,
+}
+
+impl Open {
+    /// Why an allocation is exempt, if it is. `worker` is the audience of a thread not the step's own.
+    #[inline]
+    pub fn exemption<'a>(&'a self, worker: Option<&'a Audience>) -> Option<&'a Arc<str>> {
+        self.allowed
+            .as_ref()
+            .or_else(|| worker?.allowed.as_ref().or(self.awaited.last()))
+    }
 }
 
 impl State {
@@ -92,6 +114,11 @@ impl State {
 impl Seat for Arc<Core> {
     fn id(&self) -> GuardId {
         self.id
+    }
+
+    #[inline]
+    fn epoch(&self) -> Epoch {
+        self.epoch.get().copied().unwrap_or_default()
     }
 
     #[inline]
@@ -120,6 +147,7 @@ impl Core {
         let warm_up = warm_up.flatten().filter(|_| role == Role::Judge);
         let core = Arc::new(Self {
             id: GuardId(NEWEST.fetch_add(1, Relaxed) + 1),
+            epoch: OnceLock::new(),
             settings,
             role,
             home,
@@ -155,6 +183,13 @@ impl Core {
         heirs.retain(|heir| heir.state.lock().judge.is_some());
         heirs.push(self.clone());
         warm_up.map(|warm_up| warm_up.id)
+    }
+
+    /// Begins an epoch, if this is the first step.
+    #[inline]
+    pub(super) fn begin_epoch(&self) {
+        self.epoch
+            .get_or_init(|| Epoch(EPOCH.fetch_add(1, Relaxed) + 1));
     }
 
     /// Notes that a step judges other threads.

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::audience::{self, Audience};
 use super::core::{self, Core, State};
 use super::journal;
-use crate::engine::{Address, Block, Entry, GuardId, Ledger, Marks, StackId};
+use crate::engine::{Address, Block, Entry, Epoch, Ledger, Marks, StackId};
 use crate::sync::{Lock, Sight};
 use crate::{Memory, OnViolation, Place, Size, Watch, stack};
 
@@ -61,7 +61,8 @@ pub(crate) fn allocated(via: Via, place: Place, address: u64, size: Size, marks:
     let mut audience = Audience::of_this_thread();
     let epoch = core::epoch();
     // Device blocks get a stack outside steps too, to explain an out-of-memory error.
-    let explains = !audience.steps.is_empty() || (place.memory != Memory::Heap && epoch.0 > 0);
+    let explains =
+        !audience.steps.is_empty() || (place.memory != Memory::Heap && core::newest().0 > 0);
     let stack = if explains {
         stack::capture()
     } else {
@@ -98,11 +99,7 @@ pub(crate) fn allocated(via: Via, place: Place, address: u64, size: Size, marks:
             continue;
         };
         let worker = audience.worker(index);
-        if let Some(reason) = open
-            .allowed
-            .as_ref()
-            .or(worker.and(audience.allowed.as_ref()))
-        {
+        if let Some(reason) = open.exemption(worker.and(Some(&audience))) {
             judge.allow(reason, &block);
             excused.push((guard.id, reason.clone()));
         } else if let Some(claim) = judge.allocate(step, &block, worker) {
@@ -175,7 +172,7 @@ pub(crate) fn freed_unknown(identify: impl FnOnce() -> Option<(Place, Size)>) {
             size,
             stack: StackId::NONE,
             marks: Marks::default(),
-            epoch: GuardId(0),
+            epoch: Epoch(0),
         };
         release(
             Entry {
@@ -205,10 +202,7 @@ pub(crate) fn admit(place: Place, size: Size) {
     for (index, (guard, step)) in audience.steps.iter().enumerate().rev() {
         let worker = audience.worker(index);
         let panics = guard.settings.on_violation == OnViolation::Panic;
-        if !panics
-            || !guard.settings.rules.forbids(place, size)
-            || worker.and(audience.allowed.as_ref()).is_some()
-        {
+        if !panics || !guard.settings.rules.forbids(place, size) {
             continue;
         }
         let blind = Sight::Nothing.limit();
@@ -221,7 +215,9 @@ pub(crate) fn admit(place: Place, size: Size) {
         };
         let mut turn = journal::turn();
         let mut state = guard.state.lock();
-        let judged = state.open(*step).is_some_and(|open| open.allowed.is_none());
+        let judged = state
+            .open(*step)
+            .is_some_and(|open| open.exemption(worker.and(Some(&audience))).is_none());
         let finding = state
             .judge
             .as_mut()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::core::{Core, Role};
 use super::step::Step;
-use super::task::Task;
+use super::task;
 use super::{emit, journal};
 use crate::{Builder, ConfigError, Report};
 
@@ -33,7 +33,7 @@ impl Handle {
     }
 
     pub fn step_async<F: Future>(&self, work: F) -> impl Future<Output = F::Output> {
-        Task::new(async move { self.begin().run_async(work).await })
+        task::scoped(|| self.begin(), work)
     }
 
     #[track_caller]

@@ -17,7 +17,7 @@ use super::core::{Core, Role};
 use super::emit;
 use super::step::Ending;
 use crate::config::environment;
-use crate::engine::{Block, Entry, GuardId, Reading, StepId, Worker};
+use crate::engine::{Block, Entry, GuardId, Reading, Seat, StepId, Worker};
 use crate::report::text::Ink;
 use crate::sync::{Lock, Locked, Sight};
 use crate::trace::format::{self, How, Record, Steps, clip};
@@ -283,7 +283,7 @@ impl Journal {
         let concerned = audience
             .steps
             .iter()
-            .filter(|(guard, _)| entry.number.is_some() || epoch < guard.id);
+            .filter(|(guard, _)| entry.number.is_some() || epoch < guard.epoch());
         let steps: Steps = concerned
             .map(|(guard, step)| format::Step {
                 guard: guard.id.0,

@@ -25,7 +25,7 @@ mod task;
 mod verdict;
 
 pub(crate) use adopt::Parent;
-pub(crate) use allow::allow;
+pub(crate) use allow::{allow, allow_async};
 pub(crate) use handle::Handle;
 pub(crate) use meters::HookHandle;
 pub(crate) use run::collect;

@@ -3,7 +3,7 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
-use super::context::{self, Frame};
+use super::context::{self, Context, Frame};
 use super::core::{Core, Open, State};
 use super::{emit, journal, out_of_memory};
 use crate::engine::StepId;
@@ -19,7 +19,7 @@ pub struct Step(Option<(Arc<Core>, StepId)>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Ending {
     Ended,
-    /// Its future was dropped, or its guard ended first.
+    /// Its future was dropped, its guard ended first, or all of it was allowed.
     Cancelled,
     /// It turned out to be no step: a loop's last look at its iterator or condition.
     Discarded,
@@ -34,7 +34,9 @@ impl Step {
             return Self(None);
         };
         let step = context::with(|context| {
-            if context.steps().any(|(open, _)| open.id == guard.id) {
+            if context.steps().any(|(open, _)| open.id == guard.id)
+                && is_still_open(&guard, context)
+            {
                 return None;
             }
             context.has_had_guard = true;
@@ -46,6 +48,7 @@ impl Step {
             };
             let samples = guard.meters.begin(&guard, context, reach);
             let mut turn = journal::turn();
+            guard.begin_epoch();
             let mut state = guard.state.lock();
             let judge = state.judge.as_mut()?;
             let step = judge.begin();
@@ -54,13 +57,17 @@ impl Step {
                     .steps_since_warm_up()
                     .is_some_and(|steps| steps < PROBED_STEPS),
             );
-            let (thread, allowed) = (Some(context.key), context.allowed());
+            let allowance = context
+                .allowances()
+                .find(|allowance| guard.id <= allowance.newest);
+            let (thread, allowed) = (Some(context.key), allowance.map(|it| it.reason.clone()));
             state.open.push(Open {
                 step,
                 thread,
                 task,
                 reach,
                 allowed,
+                awaited: Vec::new(),
                 samples,
             });
             if reach > state.reach {
@@ -82,13 +89,6 @@ impl Step {
     pub(super) fn run<R>(mut self, work: impl FnOnce() -> R) -> R {
         let result = work();
         self.end();
-        result
-    }
-
-    /// The same for a future. The caller wraps it in a task.
-    pub(super) async fn run_async<F: Future>(self, work: F) -> F::Output {
-        let result = work.await;
-        drop(self);
         result
     }
 
@@ -125,6 +125,15 @@ impl Drop for Step {
     fn drop(&mut self) {
         self.end();
     }
+}
+
+/// Whether the guard's step on this thread is open. One that a boundary began here and ended on
+/// another thread has left its frame behind, which this removes.
+#[cold]
+fn is_still_open(guard: &Core, context: &mut Context) -> bool {
+    let mut state = guard.state.lock();
+    context.frames.retain(|frame| !matches!(frame, Frame::Step(it, step) if it.id == guard.id && state.open(*step).is_none()));
+    context.steps().any(|(open, _)| open.id == guard.id)
 }
 
 /// Takes the step off the thread, and says how it has ended.
@@ -170,7 +179,14 @@ impl Core {
         let Some(index) = open.iter().position(|open| open.step == step) else {
             return;
         };
-        let readings = open.swap_remove(index).samples.readings(&totals);
+        let closed = open.swap_remove(index);
+        // A step that lies wholly inside `allow` has judged nothing, so it must not count.
+        let ending = if ending == Ending::Ended && closed.allowed.is_some() {
+            Ending::Cancelled
+        } else {
+            ending
+        };
+        let readings = closed.samples.readings(&totals);
         turn.step_closed(self, step, ending, &readings);
         let mut findings = match ending {
             Ending::Ended => judge.end(step, &readings),

@@ -1,6 +1,7 @@
 //! Carries a future's steps from poll to poll, and from thread to thread.
 
 use std::future::Future;
+use std::marker::PhantomPinned;
 use std::pin::Pin;
 use std::task::{self, Poll};
 
@@ -97,5 +98,58 @@ fn move_steps(frames: &[Frame], thread: Option<Key>) {
         {
             open.thread = thread;
         }
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// Runs a future inside a scope, such as a step, that opens at its first poll and closes once the
+    /// future has been dropped. An `async` block would do the same, at three times the future's size.
+    struct Scoped<F, O, S> {
+        #[pin]
+        future: Option<F>,
+        open: Option<O>,
+        scope: Option<S>,
+        // Keeps `Unpin` from depending on whether the guard is on.
+        #[pin]
+        pinned: PhantomPinned,
+    }
+}
+
+/// A task that runs `future` inside the scope that `open` returns.
+pub(super) fn scoped<F: Future, S>(
+    open: impl FnOnce() -> S,
+    future: F,
+) -> impl Future<Output = F::Output> {
+    Task::new(Scoped {
+        future: Some(future),
+        open: Some(open),
+        scope: None,
+        pinned: PhantomPinned,
+    })
+}
+
+impl<F: Future, O: FnOnce() -> S, S> Future for Scoped<F, O, S> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, waker: &mut task::Context<'_>) -> Poll<F::Output> {
+        let mut this = self.project();
+        // On the stack, a panic closes the scope as it would in an `async` block.
+        let scope = this
+            .open
+            .take()
+            .map(|open| open())
+            .or_else(|| this.scope.take());
+        let future = this
+            .future
+            .as_mut()
+            .as_pin_mut()
+            .expect("a finished future was polled again");
+        let Poll::Ready(output) = future.poll(waker) else {
+            *this.scope = scope;
+            return Poll::Pending;
+        };
+        this.future.set(None);
+        drop(scope);
+        Poll::Ready(output)
     }
 }

@@ -15,7 +15,7 @@ use super::merge::Process;
 use super::reader::{Error, Reader};
 use super::snapshot::Snapshot;
 use super::timeline::Timeline;
-use crate::engine::{Block, Entry, Finding, GuardId, Marks, Reading, StackId, StepId, Worker};
+use crate::engine::{Block, Entry, Epoch, Finding, Marks, Reading, StackId, StepId, Worker};
 use crate::report::text::plural;
 use crate::{Notice, Rule, Size, Spike};
 use guard::Guard;
@@ -46,7 +46,7 @@ struct Replay<'a> {
     process: Process,
     symbols: Symbols,
     guards: FxHashMap<u64, Rc<Guard>>,
-    newest: GuardId,
+    epoch: Epoch,
     blocks: FxHashMap<u64, Entry<Rc<Guard>>>,
     limit: Option<Size>,
     exited: bool,
@@ -64,7 +64,7 @@ pub(crate) fn replay(
         process: Process::new(header),
         symbols: Symbols::default(),
         guards: FxHashMap::default(),
-        newest: GuardId(0),
+        epoch: Epoch(0),
         blocks: FxHashMap::default(),
         limit: None,
         exited: false,
@@ -131,7 +131,7 @@ impl Replay<'_> {
             Record::Free(free) => self.free(&free)?,
             Record::FreeOlder(free) => {
                 let block = Block {
-                    epoch: GuardId(0),
+                    epoch: Epoch(0),
                     ..self.block(free.place.0, free.size, 0)
                 };
                 Entry {
@@ -188,7 +188,7 @@ impl Replay<'_> {
             size: size.into(),
             stack: StackId(stack),
             marks: Marks::default(),
-            epoch: self.newest,
+            epoch: self.epoch,
         }
     }
 
@@ -208,7 +208,7 @@ impl Replay<'_> {
             id,
             Guard::start(record, self.overrides, ancestor.as_deref(), lane),
         );
-        self.newest = self.newest.max(GuardId(id));
+
         Ok(())
     }
 
@@ -221,6 +221,10 @@ impl Replay<'_> {
 
     fn begin(&mut self, begin: &format::Begin) -> Result<(), Damage> {
         let guard = self.guard(begin.guard)?;
+        guard.epoch.get_or_init(|| {
+            self.epoch.0 += 1;
+            self.epoch
+        });
         let step = guard.judge().begin();
         if step.0 != begin.step {
             return Err(format!(

@@ -260,7 +260,7 @@ impl Lane {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::{GuardId, Marks};
+    use crate::engine::{Epoch, Marks};
 
     fn block(stack: u32, bytes: u64) -> Block {
         let (place, size, stack) = (Place::HEAP, Size::bytes(bytes), StackId(stack));
@@ -269,7 +269,7 @@ mod tests {
             size,
             stack,
             marks: Marks::default(),
-            epoch: GuardId(1),
+            epoch: Epoch(1),
         }
     }
 

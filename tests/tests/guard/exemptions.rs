@@ -50,8 +50,24 @@ fn allow_around_a_step_exempts_it_but_not_a_guard_inside_an_allowed_step() {
     );
     allow("odd batch", || outer.step(|| block!(MIB)));
     outer.step(|| allow("evaluation", || inner.step(|| block!(2 * MIB))));
-    assert_silent(&outer.finish());
+    assert_eq!(outer.finish().steps, 1);
     assert_verdict(&inner.finish().violations[0], Check::Allocation, 1, 2 * MIB);
+}
+
+#[test]
+fn allow_around_a_whole_run_is_no_blind_pass() {
+    let train = |guard: gpu_guard::Guard| {
+        (0..3).for_each(|_| guard.step(|| drop(block!(MIB))));
+        guard.finish()
+    };
+    let started_inside = allow("pre-training", || train(collecting(Rule::Strict).build()));
+    assert_verdict(&started_inside.violations[0], Check::Allocation, 2, MIB);
+
+    let guard = collecting(Rule::Strict).build();
+    assert_eq!(
+        allow("everything", || train(guard)).notices[0].kind,
+        NoticeKind::NoSteadyStep
+    );
 }
 
 #[inline(never)]

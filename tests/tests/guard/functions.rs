@@ -261,3 +261,17 @@ fn a_warm_up_hands_over_its_figures_and_live_blocks() {
     assert_verdict(&report.violations[0], Check::Growth, 6, 2 * MIB);
     assert_blames(&report.violations[0], "leak");
 }
+
+#[test]
+fn other_attributes_and_lints_see_the_arguments_as_written() {
+    #[steady_state]
+    #[tracing::instrument(skip(model))]
+    fn step(model: &mut u8, mut rate: u8, #[expect(unused_variables)] unused: u8, _z: u8) -> u8 {
+        rate += 1;
+        *model += rate;
+        std::process::exit(if *model < 100 { return *model } else { 1 })
+    }
+    let mut model = 0;
+    assert_silent(&report_of(|| [0; 3].map(|_| step(&mut model, 1, 0, 0))));
+    assert_eq!(model, 6);
+}

@@ -139,3 +139,24 @@ fn a_loop_that_is_too_short_says_so() {
     assert_eq!(report.notices[0].kind, NoticeKind::NoSteadyStep);
     assert_says(&report, &["it ran 2 steps", "at least 3 steps"]);
 }
+
+#[test]
+#[cfg_attr(test, guarded)]
+fn the_attribute_may_be_conditional() {
+    let report = report_of(|| {
+        #[cfg_attr(not(test), steady_state)]
+        for _ in 0..2 {
+            block!(MIB);
+        }
+        let mut count = 0;
+        let counted = #[cfg_attr(test, allow(unused_labels), steady_state(warmup = 2))]
+        'unused: loop {
+            count += 1;
+            if count == 5 {
+                break count;
+            }
+        };
+        assert_eq!(counted, 5);
+    });
+    assert_eq!((report.steps, report.judged_steps), (5, 3));
+}

@@ -76,3 +76,15 @@ fn a_flush_that_panics_leaves_no_step_open() {
     guard.step(|| ());
     assert_silent(&guard.finish());
 }
+
+#[test]
+fn a_gauge_made_after_the_warm_up_starts_from_its_first_reading() {
+    #[gpu_guard::warm_up]
+    fn first_pass() {}
+    assert_silent(&report_of(|| {
+        (0..2).for_each(|_| first_pass());
+        let _gauge = gpu_guard::gauge("pool", || 500 << 20);
+        let guard = collecting(Rule::NoGrowth).build();
+        (0..3).for_each(|_| guard.step(|| ()));
+    }));
+}

@@ -137,3 +137,51 @@ fn handles_cross_threads() {
         MIB,
     );
 }
+
+#[test]
+fn replacing_parameters_from_before_the_guard_hides_no_spike() {
+    let mut layers: Vec<_> = (0..10).map(|_| block!(5 * MIB)).collect();
+    let guard = collecting(Rule::NoGrowth).build();
+    for step in 1..=30 {
+        guard.step(|| {
+            layers.iter_mut().for_each(|layer| *layer = block!(5 * MIB));
+            (step == 30).then(|| block!(45 * MIB));
+        });
+    }
+    assert_verdict(&guard.finish().violations[0], Check::Spike, 30, 40 * MIB);
+}
+
+#[test]
+fn rearming_in_an_open_step_still_gives_a_whole_warm_up() {
+    for rearms_first in [true, false] {
+        let (mut guard, mut _buffer) = (collecting(Rule::Strict).build(), Vec::new());
+        for step in 1..=10 {
+            (step == 5 && rearms_first).then(|| guard.rearm());
+            guard.boundary();
+            if step == 5 {
+                (!rearms_first).then(|| guard.rearm());
+                _buffer = block!(4 * MIB);
+            }
+        }
+        assert_silent(&guard.finish());
+    }
+}
+
+#[test]
+fn a_block_from_before_the_first_step_is_from_before_the_guard() {
+    let guard = collecting(Rule::NoGrowth).build();
+    let mut _target = block!(8 * MIB);
+    (1..=12).for_each(|step| guard.step(|| _ = (step == 10).then(|| _target = block!(8 * MIB))));
+    assert_silent(&guard.finish());
+}
+
+#[test]
+fn a_boundary_on_another_thread_does_not_blind_the_guard() {
+    let mut guard = collecting(Rule::Strict).build();
+    (0..3).for_each(|_| guard.boundary());
+    std::thread::scope(|scope| drop(scope.spawn(|| guard.boundary())));
+    guard.boundary();
+    block!(4 * MIB);
+    guard.boundary();
+    assert_verdict(&guard.finish().violations[0], Check::Allocation, 5, 4 * MIB);
+}

@@ -239,3 +239,48 @@ fn a_loop_in_an_async_closure_is_suspended_too() {
         assert_eq!(block_on(async { tokio::join!(train(5), sibling) }).0, Ok(6))
     }));
 }
+
+#[test]
+fn allow_async_covers_the_workers_that_it_waits_for() {
+    let guard = collecting(Rule::Strict).warmup(0).build();
+    block_on(guard.step_async(allow_async("checkpoint", async {
+        let adopter = Adopter::current();
+        let save = move || {
+            std::thread::sleep(Duration::from_millis(5));
+            adopter.adopt(|| block!(2 * MIB))
+        };
+        tokio::task::spawn_blocking(save).await.unwrap();
+    })));
+    let report = guard.finish();
+    assert_silent(&report);
+    assert_eq!(report.allowed[0].allocations, 1);
+}
+
+#[test]
+fn a_function_that_returns_a_boxed_block_is_judged_in_the_block() {
+    type BoxFuture = std::pin::Pin<Box<dyn Future<Output = ()>>>;
+    trait Boxed: Future<Output = ()> + Sized + 'static {
+        fn boxed(self) -> BoxFuture {
+            Box::pin(self)
+        }
+    }
+    impl<F: Future<Output = ()> + 'static> Boxed for F {}
+    #[steady_state]
+    fn step() -> BoxFuture {
+        async { drop(block!(4 * MIB)) }.boxed()
+    }
+    let (report, _) = outcome_of(|| (0..3).for_each(|_| block_on(step())));
+    assert_verdict(&report.violations[0], Check::Allocation, 2, 4 * MIB);
+}
+
+#[test]
+fn a_future_is_held_once() {
+    #[steady_state]
+    #[guarded]
+    async fn step() {
+        let state = [0u8; 10_000];
+        yield_now().await;
+        std::hint::black_box(&state);
+    }
+    assert!(size_of_val(&step()) < 11_000);
+}

@@ -1,6 +1,6 @@
 //! A recorded guard, with a judge of its own.
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{OnceCell, RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Overrides, Symbols};
 use crate::config::Suppressions;
-use crate::engine::{Cause, Finding, GuardId, Judge, Rules, Seat, StackId, StepId};
+use crate::engine::{Cause, Epoch, Finding, GuardId, Judge, Rules, Seat, StackId, StepId};
 use crate::report::verdicts::{Docket, Heading, notices};
 use crate::trace::format;
 use crate::trace::merge::Fault;
@@ -16,6 +16,8 @@ use crate::{Notice, NoticeKind, Place, Reach, Report, Size, Source};
 
 pub(super) struct Guard {
     pub id: GuardId,
+    /// Set by its first step.
+    pub epoch: OnceCell<Epoch>,
     /// Its place in the timeline.
     pub lane: Option<usize>,
     name: String,
@@ -43,6 +45,10 @@ pub(super) struct State {
 impl Seat for Rc<Guard> {
     fn id(&self) -> GuardId {
         self.id
+    }
+
+    fn epoch(&self) -> Epoch {
+        self.epoch.get().copied().unwrap_or_default()
     }
 
     fn visit<R>(&self, visit: impl FnOnce(Option<&mut Judge>, &[Self]) -> R) -> R {
@@ -78,6 +84,7 @@ impl Guard {
         let ancestor = ancestor.filter(|_| heir.is_some());
         let guard = Rc::new(Self {
             id: GuardId(record.id),
+            epoch: OnceCell::new(),
             lane,
             name: record.name,
             is_warm_up: record.is_warm_up,
