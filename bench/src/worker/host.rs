@@ -49,7 +49,8 @@ fn is_heap(source: &Source) -> bool {
     *source == Source::Heap
 }
 
-const STEPS: usize = 20_000;
+/// Enough to hide the start of a loop's guard, and few enough to fit in a time slice.
+const STEPS: usize = 4000;
 
 #[steady_state]
 fn annotated_function(step: usize) {
