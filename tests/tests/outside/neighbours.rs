@@ -1,0 +1,63 @@
+//! gpu-guard leaves the choice of cudarc's version and link mode to the program.
+
+use crate::project::{Project, by_path, succeed};
+
+/// Checks a program with its own cudarc, and returns a line for each cudarc in it, with its features.
+fn check(name: &str, ours: &str, version: &str, linking: &str) -> Vec<String> {
+    let features = format!(r#"["std", "driver", "cuda-12080", "{linking}"]"#);
+    let cudarc = format!(
+        r#"cudarc = {{ version = "{version}", default-features = false, features = {features} }}"#
+    );
+    let dependencies = by_path("gpu-guard", &format!("features = {ours}")) + &cudarc;
+    let project = Project::program(
+        name,
+        include_str!("../../fixtures/beside_cudarc.rs"),
+        &dependencies,
+    );
+    succeed(&mut project.cargo("check"));
+    let tree = succeed(project.cargo("tree --prefix none --format").arg("{p} {f}")).stdout;
+    let lines = tree
+        .lines()
+        .filter(|line| line.starts_with("cudarc ") && !line.ends_with("(*)"));
+    let mut lines: Vec<_> = lines.map(str::to_owned).collect();
+    lines.sort();
+    lines.dedup();
+    lines
+}
+
+#[test]
+#[ignore = "slow: builds the guard and an older cudarc"]
+fn the_guard_adds_no_cudarc_to_an_older_one() {
+    let found = check("older", r#"["enabled"]"#, "0.16", "dynamic-loading");
+    assert!(
+        matches!(&found[..], [only] if only.contains("v0.16.")),
+        "{found:#?}"
+    );
+}
+
+#[test]
+#[ignore = "slow: builds the guard and two versions of cudarc"]
+fn the_cuda_back_end_builds_beside_an_older_cudarc() {
+    let found = check(
+        "older-and-ours",
+        r#"["enabled", "cuda"]"#,
+        "0.16",
+        "dynamic-loading",
+    );
+    assert_eq!(found.len(), 2, "{found:#?}");
+}
+
+#[test]
+#[ignore = "slow: builds the guard and cudarc"]
+fn the_cuda_back_end_yields_to_dynamic_linking() {
+    let found = check(
+        "linked",
+        r#"["enabled", "cuda"]"#,
+        "0.19",
+        "dynamic-linking",
+    );
+    assert!(
+        matches!(&found[..], [only] if only.contains("dynamic-linking")),
+        "{found:#?}"
+    );
+}
