@@ -186,7 +186,13 @@ fn a_smaller_last_batch_misses_a_cache_keyed_by_size(device: &Device) {
     });
     assert_verdict(&violation, Check::Growth, 5, 3 * MIB);
     assert_blames(&violation, "miss");
-    assert_says(&violation, &["allocated 4.00 MiB there, never 3.00 MiB"]);
+    assert_says(
+        &violation,
+        &[
+            "allocated 4.00 MiB there, never 3.00 MiB",
+            "a cache keyed by size",
+        ],
+    );
 }
 
 fn late_optimiser_state_is_told_the_warm_up_that_covers_it(device: &Device) {

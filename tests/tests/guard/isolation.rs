@@ -102,8 +102,26 @@ fn output_is_captured_and_warnings_are_not() {
     assert_eq!(ran.stdout.matches("running 1 test").count(), 1, "{ran:#?}");
 }
 
+#[test]
+fn captured_output_that_grows_is_named_as_the_harnesss() {
+    assert_says(
+        &subject("prints_in_a_plain_test", &[]).stdout,
+        &["buffer of captured output"],
+    );
+}
+
 mod subjects {
     use super::*;
+
+    #[test]
+    #[ignore = "run by another test"]
+    #[gpu_guard::guarded]
+    fn prints_in_a_plain_test() {
+        #[steady_state(threshold = "16 KiB")]
+        for step in 0..1000 {
+            println!("{step:>99}");
+        }
+    }
 
     macro_rules! subjects {
         ($($(#[$attribute:meta])* fn $name:ident() $(-> $output:ty)? $body:block)*) => {$(

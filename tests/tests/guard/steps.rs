@@ -4,6 +4,7 @@ use gpu_guard::{Check, Guard, OnViolation, Rule, Size};
 use gpu_guard_tests::block;
 use gpu_guard_tests::verdict::*;
 
+#[track_caller]
 pub fn collecting(rule: Rule) -> gpu_guard::Builder {
     Guard::builder()
         .rule(rule)
@@ -184,4 +185,44 @@ fn a_boundary_on_another_thread_does_not_blind_the_guard() {
     block!(4 * MIB);
     guard.boundary();
     assert_verdict(&guard.finish().violations[0], Check::Allocation, 5, 4 * MIB);
+}
+
+#[test]
+fn parameters_that_move_to_other_lines_do_not_take_a_leaks_blame() {
+    for (first_update, made_before_the_guard) in [(2, false), (5, true)] {
+        let make = || [8 * MIB, 4 * MIB].map(|size| block!(size));
+        let mut parameters = made_before_the_guard.then(make);
+        let (guard, mut kept) = (
+            collecting(Rule::NoGrowth)
+                .spike(gpu_guard::Spike::Off)
+                .build(),
+            Vec::with_capacity(400),
+        );
+        let mut _scratch = None;
+        for step in 1..=300 {
+            guard.step(|| {
+                let [weights, biases] = parameters.get_or_insert_with(make);
+                _scratch = (step == 1).then(|| block!(64 * KIB));
+                if step >= first_update {
+                    *weights = block!(8 * MIB);
+                    *biases = block!(4 * MIB);
+                }
+                kept.push(block!(4 * KIB)); // blame: metric
+            });
+        }
+        let violation = &guard.finish().violations[0];
+        assert_blames(violation, "metric");
+        assert_eq!(violation.sites.len(), 1, "{violation}");
+    }
+}
+
+#[test]
+fn a_buffer_that_grows_once_is_not_said_to_grow_every_step() {
+    let (guard, mut _buffer) = (collecting(Rule::NoGrowth).build(), Vec::new());
+    (1..=9)
+        .for_each(|step| guard.step(|| _buffer = block!(if step < 6 { 4 * MIB } else { 8 * MIB })));
+    assert_says(
+        &guard.finish().violations[0],
+        &["4.00 MiB more than before this step", "`Guard::rearm`"],
+    );
 }

@@ -61,11 +61,15 @@ impl Blame {
                     suppression,
                 });
             }
-            Cause::Growth { offset, .. } => {
+            Cause::Growth { excess, offset, .. } => {
                 for Suspect { site, share, .. } in &mut suspects {
+                    if site.settled.bytes > site.baseline.bytes {
+                        site.baseline = site.settled;
+                    }
                     *share = site.live.bytes - site.baseline.bytes;
                 }
                 cancel_moves(&mut suspects, level(offset));
+                clear_oversized(&mut suspects, level(excess));
             }
             Cause::Spike { .. } => {
                 for Suspect { site, share, .. } in &mut suspects {
@@ -187,5 +191,21 @@ fn cancel_moves(suspects: &mut [Suspect], offset: Level) {
         {
             moved.share = 0;
         }
+    }
+}
+
+/// Clears the sites that gained far more than the whole excess, if the others account for it: what the
+/// large ones gained was freed somewhere else.
+fn clear_oversized(suspects: &mut [Suspect], excess: Level) {
+    let shares = suspects.iter().map(|suspect| suspect.share);
+    if shares
+        .filter(|share| (0..=2 * excess).contains(share))
+        .sum::<Level>()
+        >= excess
+    {
+        let oversized = suspects
+            .iter_mut()
+            .filter(|suspect| suspect.share > 2 * excess);
+        oversized.for_each(|suspect| suspect.share = 0);
     }
 }

@@ -237,7 +237,10 @@ impl Violation {
             );
             return;
         }
+        let kept_before = top
+            .is_some_and(|site| site.warm_up_kept > 0 && site.baseline.blocks > site.warm_up_kept);
         let rate = match steps {
+            1 if kept_before => format!("{} a step", self.bytes),
             1 => format!("{} in one step", self.bytes),
             _ => format!("{} a step over {steps} steps", a_step(self.bytes)),
         };
@@ -250,12 +253,21 @@ impl Violation {
         self.compare_with_warm_up(site, site.last_size);
         let grown = size(site.live.bytes - site.baseline.bytes);
         let is_unseen = |size: &&Size| !site.warm_up_sizes.values.contains(size);
+        let has_new_sizes = site.later_sizes.values.iter().filter(is_unseen).count()
+            > usize::from(site.warm_up.blocks == 0);
         // Nothing but dropping a tensor frees it, so in candle no path can skip a free.
         let frees_as_a_rule = site.live.blocks * 2 < site.allocations
             && site.warm_up_kept == 0
             && !self.goes_through("candle");
         let (note, help) = if let Some(help) = self.librarys_own() {
             (format!("that is {rate}"), help)
+        } else if site.live.blocks <= site.baseline.blocks && steps == 1 {
+            (
+                format!("it now holds {}, {grown} more than before this step", size(site.live.bytes)),
+                "if it grows every step, allocate for the largest size once and write into it; if the \
+                 shape has changed for good, cover that in the warm-up or call `Guard::rearm`"
+                    .to_owned(),
+            )
         } else if site.live.blocks <= site.baseline.blocks {
             let (held, rate) = (size(site.live.bytes), a_step(grown));
             (
@@ -274,8 +286,7 @@ impl Violation {
                 format!("this is the first step in which it allocated; it kept {grown}"),
                 self.longer_warm_up(site.first_step),
             )
-        } else if never_frees(site) && site.later_sizes.values.iter().filter(is_unseen).count() > 1
-        {
+        } else if never_frees(site) && has_new_sizes {
             (
                 format!(
                     "it has allocated {}, and freed none",
@@ -292,8 +303,8 @@ impl Violation {
                     site.allocations - site.live.blocks,
                     plural(site.allocations, "block")
                 ),
-                "look for a path that skips the free, such as `?` or an early `return`; an owning \
-                 type frees on all of them"
+                "look for a path that skips the free, such as `?` or an early `return`, or for one \
+                 that keeps the block on some steps"
                     .to_owned(),
             )
         } else {
@@ -361,6 +372,16 @@ impl Violation {
                  whenever that graph is launched"
                     .to_owned(),
             );
+        }
+        if frames
+            .iter()
+            .any(|frame| frame.function.contains("print_to_buffer_if_capture_used"))
+        {
+            self.help = vec![
+                "this is the test harness's buffer of captured output; use `#[guarded_test]` or \
+                 `--nocapture`, or print less"
+                    .to_owned(),
+            ];
         }
         let has_lines = match self.location() {
             Some(frame) => frame.line.is_some(),

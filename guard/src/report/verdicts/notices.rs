@@ -10,6 +10,7 @@ pub(crate) fn no_steady_step(name: &str, judge: &Judge) -> Notice {
     let ran = plural(judge.ended_steps(), "step");
     let first = judge.unjudged_steps().saturating_add(1);
     let remedy = match judge.ended_steps() {
+        0 => "Run its steps to their end, outside `allow`",
         1 => {
             "If the attribute is on a function that holds the whole loop, move it to the loop and put \
              `#[guarded]` on the function; otherwise run more steps"

@@ -65,11 +65,7 @@ fn a_line_that_keeps_some_blocks_of_every_step_has_not_skipped_a_free() {
     let text = explained("std", &site(90, 12, 18));
     assert_says(
         &text,
-        &[
-            "kept 6 of 30",
-            "6.00 MiB in one step",
-            "look for a collection",
-        ],
+        &["kept 6 of 30", "6.00 MiB a step", "look for a collection"],
     );
 }
 
@@ -92,11 +88,12 @@ fn a_page_of_burns_pool_points_to_a_gauge() {
 #[test]
 fn blocks_that_grow_together_are_counted_together() {
     let mut layers = site(6, 2, 2);
-    layers.live.bytes += 1 << 20;
+    layers.live.bytes += 2 << 20;
+    layers.rising_since = StepId(2);
     let text = explained("candle-core", &layers);
     assert_says(
         &text,
-        &["its 2 blocks now total 3.00 MiB and grow by 1.00 MiB a step"],
+        &["its 2 blocks now total 4.00 MiB and grow by 1.00 MiB a step"],
     );
 }
 
