@@ -1,0 +1,271 @@
+//! The program's work with other tools: a browser, MPI and Python.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use gpu_guard::alloc::{Allocator, GuardedAllocator, Host};
+use gpu_guard::{Guard, OnViolation, Rule};
+use gpu_guard_tests::child::in_child_under;
+use gpu_guard_tests::program::{Said, files, report, text};
+use gpu_guard_tests::synthetic::Loop;
+use gpu_guard_tests::verdict::{MIB, assert_says};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const HOSTILE: &str =
+    r#"</script><img src=x onerror="document.title='broken'"><!--<script>/*DATA*/&amp;"#;
+
+fn scratch() -> TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+fn is_root() -> bool {
+    Said::by(Command::new("id").arg("-u")).stdout.trim() == "0"
+}
+
+/// Opens the page of the traces in `folder`, and gives what the body of a function returns there.
+fn in_browser(folder: &Path, script: &str) -> Value {
+    let page = folder.join("page.html");
+    assert!(report(folder, &["--html", text(&page)]).code < 2);
+    let catch =
+        "<head><script>const errors = []; onerror = message => errors.push(message);</script>";
+    let probe = format!(
+        "<script>
+        const all = selector => [...document.querySelectorAll(selector)];
+        const texts = selector => all(selector).map(node => node.textContent);
+        let value;
+        try {{ value = (() => {{ {script} }})(); }} catch (error) {{ errors.push(String(error)); }}
+        document.body.textContent = `@@${{encodeURIComponent(JSON.stringify({{ value, errors }}))}}@@`;
+        </script>"
+    );
+    fs::write(
+        &page,
+        fs::read_to_string(&page)
+            .unwrap()
+            .replacen("<head>", catch, 1)
+            + &probe,
+    )
+    .unwrap();
+
+    let mut chromium = Command::new("chromium");
+    chromium.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-sync",
+    ]);
+    chromium.args([
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--window-size=1200,900",
+    ]);
+    chromium
+        .arg(format!("--user-data-dir={}", text(&folder.join("profile"))))
+        .args(is_root().then_some("--no-sandbox"));
+    let said = Said::by(chromium.arg("--dump-dom").arg(&page));
+    let encoded = said
+        .stdout
+        .split("@@")
+        .nth(1)
+        .unwrap_or_else(|| panic!("{said:#?}"));
+    let mut parts = encoded.split('%');
+    let mut bytes = parts.next().unwrap().as_bytes().to_vec();
+    for (hex, rest) in parts.map(|part| part.split_at(2)) {
+        bytes.push(u8::from_str_radix(hex, 16).unwrap());
+        bytes.extend(rest.bytes());
+    }
+    let mut outcome: Value = serde_json::from_slice(&bytes).unwrap();
+    assert_eq!(outcome["errors"], json!([]));
+    outcome["value"].take()
+}
+
+fn traced(ranks: u64, steps: u64, text: &str) -> TempDir {
+    let folder = scratch();
+    for rank in 0..ranks {
+        Loop {
+            steps,
+            sites: 12,
+            rank: Some(rank),
+            text,
+        }
+        .write(&folder.path().join(format!("{rank}.jsonl")))
+        .unwrap();
+    }
+    folder
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn the_page_draws_bands_the_warm_up_and_violations_to_scale() {
+    let script = "
+        const box = selector => document.querySelector(selector).getBBox();
+        const [plot, warm, band] = [box('#chart .peak'), box('#chart .warm'), box('#chart .band')];
+        const chart = document.getElementById('chart');
+        chart.dispatchEvent(new MouseEvent('mousemove', { clientX: chart.getBoundingClientRect().left + plot.x + plot.width - 2 }));
+        document.querySelector('details').open = false;
+        document.querySelector('#chart .mark').dispatchEvent(new MouseEvent('click'));
+        return {
+            warmSteps: Math.round(warm.width / plot.width * 20),
+            bandMiB: Math.round(band.height / (band.y + band.height - plot.y) * 108),
+            markedSteps: all('#chart .mark').map(mark => Math.ceil((mark.getBBox().x - plot.x) / plot.width * 20)),
+            tip: texts('#tip b'),
+            opened: texts('details[open] summary'),
+        };";
+    assert_eq!(
+        in_browser(traced(1, 20, "train").path(), script),
+        json!({
+            "warmSteps": 2,
+            "bandMiB": 20,
+            "markedSteps": (11..=20).collect::<Vec<_>>(),
+            "tip": ["step 20: 20.0 MiB live, peak 108 MiB"],
+            "opened": ["memory grew by 2.00 MiB on cuda:0 in steady state (`train`, step 11)"],
+        })
+    );
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn the_table_sorts_and_opens_backtraces_for_each_rank() {
+    let script = "
+        const first = () => texts('tr.site code').slice(0, 3).map(text => Number(text.split(':')[1]));
+        const sort = label => { all('th').find(th => th.textContent === label).click(); return first(); };
+        const choice = document.getElementById('charts');
+        choice.selectedIndex = 1;
+        choice.dispatchEvent(new Event('change'));
+        const orders = [first()[0], sort('Largest'), sort('Largest'), sort('Site'), sort('Site')];
+        all('tr.site')[0].click();
+        const opened = texts('tr.backtrace b');
+        all('tr.site')[0].click();
+        return { title: texts('#title')[0].includes('rank 1'), orders, opened, closed: all('tr.backtrace').length };";
+    assert_eq!(
+        in_browser(traced(2, 20, "train").path(), script),
+        json!({
+            "title": true,
+            "orders": [1, [12, 11, 10], [1, 2, 3], [1, 2, 3], [12, 11, 10]],
+            "opened": [" 40: layer_12train   src/train.rs:12\n"],
+            "closed": 0,
+        })
+    );
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn names_paths_and_reasons_stay_text() {
+    let script = "
+        all('tr.site')[0].click();
+        const places = ['#title', 'option', 'tr.site code', 'tr.site .quiet', 'tr.backtrace', '#allowed', 'summary', 'details pre'];
+        return { title: document.title, images: all('img').length, texts: places.map(place => texts(place)[0]) };";
+    let page = in_browser(traced(2, 6, HOSTILE).path(), script);
+    assert_eq!(
+        (&page["title"], &page["images"]),
+        (&json!("gpu-guard timeline"), &json!(0))
+    );
+    for shown in page["texts"].as_array().unwrap() {
+        assert!(shown.as_str().unwrap().contains(HOSTILE), "{shown}");
+    }
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_trace_with_no_steps_gives_a_page_that_says_so() {
+    let page = in_browser(
+        traced(1, 0, "train").path(),
+        "return texts('#verdict, #notes');",
+    );
+    assert_says(&page, &["no step was judged", "nothing to draw"]);
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn of_four_ranks_the_leaking_one_is_named() {
+    let folder = scratch();
+    let mut mpirun = Command::new("mpirun");
+    mpirun
+        .args(is_root().then_some("--allow-run-as-root"))
+        .args(["--oversubscribe", "-n", "4"]);
+    mpirun.arg(std::env::current_exe().unwrap());
+    let ran = in_child_under(mpirun, &[("GPU_GUARD_TRACE", text(folder.path()))], || {
+        let leaks = std::env::var("OMPI_COMM_WORLD_RANK").unwrap() == "2";
+        let (host, mut kept) = (GuardedAllocator::new(Host::new()), Vec::new());
+        let guard = Guard::builder()
+            .name("train")
+            .rule(Rule::NoGrowth)
+            .on_violation(OnViolation::Warn)
+            .build();
+        for _ in 0..10 {
+            guard.step(|| kept.extend(host.alloc_zeros::<u8>(2 * MIB).ok().filter(|_| leaks))); // the leak
+        }
+    });
+    assert!(ran.succeeded, "{ran:#?}");
+    assert_eq!(files(folder.path()).len(), 4);
+
+    let said = report(folder.path(), &[]);
+    assert_eq!((said.code, said.stderr.as_str()), (1, ""));
+    assert!(said.stdout.starts_with("rank 2 ("), "{}", said.stdout);
+    assert_eq!(said.stdout.matches("backtrace:").count(), 1);
+    let verdict = "8 violations in 1 of 4 processes: rank 2 (";
+    assert_says(
+        &said.stdout,
+        &[
+            "// the leak",
+            "ranks 0, 1 and 3: gpu-guard: `train`: 0 violations",
+            verdict,
+        ],
+    );
+}
+
+/// `check_snapshot.py`'s summary of a trace's snapshot, and what the program said of it.
+fn snapshot_of(trace: &Path) -> (Value, String) {
+    let folder = scratch();
+    let pickle = folder.path().join("snapshot.pickle");
+    let remark = report(trace, &["--snapshot", text(&pickle)]).stderr;
+    let said = Said::by(
+        Command::new("python3")
+            .args(["-c", include_str!("check_snapshot.py")])
+            .arg(&pickle),
+    );
+    assert_eq!(said.code, 0, "{}", said.stderr);
+    (said.json(), remark)
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn the_snapshot_holds_the_last_steps_blocks_and_their_history() {
+    let (summary, remark) = snapshot_of(traced(1, 6, "train").path());
+    assert_eq!(
+        summary,
+        json!([{"live": 6 * MIB + 512, "allocations": 73, "frees": 69, "frames": 41}])
+    );
+    assert_says(&remark, &["the snapshot is of rank 0"]);
+
+    let (summary, remark) =
+        snapshot_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("traces/version-1.jsonl"));
+    let live: Vec<&Value> = summary
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|device| &device["live"])
+        .collect();
+    assert_eq!(live, [63_096, 1500, 5000, 8000]);
+    assert_says(
+        &remark,
+        &[
+            "its device 1 is a pool on cuda:0",
+            "its device 3 is the heap",
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_long_runs_snapshot_keeps_its_latest_events() {
+    let (summary, remark) = snapshot_of(traced(1, 4500, "train").path());
+    let count = |key: &str| summary[0][key].as_u64().unwrap();
+    assert_eq!(
+        (count("allocations") + count("frees"), count("live")),
+        (100_000, 4500 * MIB as u64 + 512)
+    );
+    assert_says(&remark, &["the last 100000 allocations and frees"]);
+}
