@@ -173,12 +173,7 @@ impl Arguments {
                 warnings
                     .iter()
                     .for_each(|warning| remark(format_args!("warning: {warning}")));
-                let path = path.display();
-                return Err(format!(
-                    "{path} holds no trace (*.{EXTENSION}); record one by running a program that has \
-                     gpu-guard's `enabled` feature with GPU_GUARD_TRACE={path}"
-                )
-                .into());
+                return Err(holds_no_trace(path));
             }
         }
         let mut seen = std::collections::BTreeSet::new();
@@ -234,6 +229,26 @@ fn header(file: &Path) -> Result<Header, reader::Error> {
 
 fn unreadable(path: &Path, cause: &dyn std::error::Error) -> Error {
     format!("cannot read {}: {cause}", path.display()).into()
+}
+
+fn holds_no_trace(folder: &Path) -> Error {
+    let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let remedy = if entries.any(|entry| entry.path().is_dir()) {
+        format!(
+            "to read the folders in it, name them, as in {}",
+            folder.join("*").display()
+        )
+    } else {
+        let folder = folder.display();
+        format!(
+            "run a program that has gpu-guard's `enabled` feature with GPU_GUARD_TRACE={folder}"
+        )
+    };
+    format!(
+        "{} holds no trace (*.{EXTENSION}); {remedy}",
+        folder.display()
+    )
+    .into()
 }
 
 /// `report --html traces/*.jsonl` makes the first trace the output.

@@ -12,7 +12,7 @@ use crate::report::text::{Ink, Painted, Palette, Totals, list, plural};
 use crate::report::verdicts::identity;
 use crate::{Report, Rule, Violation};
 
-/// Texts that a process recorded are kept up to this many of each kind.
+/// Notices, and texts that a process recorded, are kept up to this many of each kind.
 const MOST_TEXTS: usize = 100;
 
 /// What violations share if they are the same mistake: guard, check, site and kind of place. The
@@ -172,6 +172,7 @@ fn fold(sum: &mut Report, run: Report) {
         },
     );
     join(&mut sum.notices, run.notices, PartialEq::eq, |_, _| {});
+    sum.notices.truncate(MOST_TEXTS);
     join(&mut sum.advice, run.advice, PartialEq::eq, |_, _| {});
     join(&mut sum.watched, run.watched, PartialEq::eq, |_, _| {});
 }

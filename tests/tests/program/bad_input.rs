@@ -114,6 +114,12 @@ fn files_of_other_kinds_are_refused() {
         "cannot read no-such-trace.jsonl: No such file",
     );
     is_refused(report(scratch().path(), &[]), "holds no trace");
+    let nested = scratch();
+    fs::create_dir(nested.path().join("node-1")).unwrap();
+    is_refused(
+        report(nested.path(), &[]),
+        "to read the folders in it, name them",
+    );
 }
 
 #[test]

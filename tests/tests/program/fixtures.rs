@@ -79,7 +79,7 @@ fn every_fixture_replays_to_the_verdicts_that_it_recorded() {
     }
 }
 
-/// The file has every kind of record and every field of version 1. It is never to be changed.
+/// The file has every field of version 1, and every record but `limit`. It is never to be changed.
 #[test]
 fn version_1_keeps_its_meaning() {
     let run = report(fixture("version-1.jsonl"), &["--json"]).json();

@@ -35,6 +35,8 @@ pub(super) struct Chart {
 #[derive(Clone, Default)]
 pub(super) struct Site {
     pub frames: Arc<[Frame]>,
+    /// The text of the user's line.
+    pub source: Option<String>,
     pub calls: u64,
     pub bytes: Size,
     pub largest: Size,
@@ -150,6 +152,10 @@ fn sites(lane: &Lane, track: &Track, symbols: &Symbols) -> Vec<Site> {
         if index == sites.len() {
             sites.push(Site {
                 frames: frames.clone(),
+                source: frames
+                    .iter()
+                    .find(|frame| frame.is_users())
+                    .and_then(|frame| symbols.source(frame)),
                 ..Site::default()
             });
         }

@@ -173,9 +173,10 @@ fn chart_data<'a>(
     let sites = &chart.sites[..chart.sites.len().min(most_sites)];
     let site_data = sites.iter().map(|site| {
         let named = site.frames.iter().find(|frame| frame.is_users()).or(site.frames.first());
+        let function = named.filter(|frame| frame.file.is_some()).map(|frame| &*frame.function);
         json!({
             "location": named.map_or("no backtrace".to_owned(), |frame| label(&frame.to_string())),
-            "function": named.filter(|frame| frame.file.is_some()).map_or(String::new(), |frame| label(&frame.function)),
+            "what": label(site.source.as_deref().or(function).unwrap_or_default().trim()),
             "growth": site.growth as f64,
             "live": site.live,
             "largest": site.largest,

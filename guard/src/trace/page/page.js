@@ -1,7 +1,7 @@
 "use strict";
 // Text from a trace enters the document only as text nodes, never as markup.
 const data = JSON.parse(document.getElementById("data").textContent);
-const COLOURS = ["#3b78c3", "#e8862e", "#3fa37a", "#9467bd", "#d9b42c",
+const COLOURS = ["#e8862e", "#3b78c3", "#3fa37a", "#9467bd", "#d9b42c",
                  "#4cb3cf", "#c96a9b", "#8c6a4f", "#8fb339", "#5b5fa8"];
 const MARGIN = { left: 72, right: 12, top: 20, bottom: 38 };
 const HEADINGS = [
@@ -32,10 +32,13 @@ function size(bytes) {
   return `${bytes.toFixed(unit ? (bytes < 9.995) + (bytes < 99.95) : 0)} ${units[unit]}`;
 }
 
+// The top band, which is the one that grows most, has the first colour.
+const colour = band => COLOURS[chart.bands.length - 1 - band];
+
 function swatch(site) {
   const band = chart.bands.findIndex(band => band.site === site);
   const node = html("i", { class: "swatch rest" });
-  if (band >= 0) node.style.background = COLOURS[band];
+  if (band >= 0) node.style.background = colour(band);
   return node;
 }
 
@@ -79,7 +82,7 @@ function draw() {
   let below = chart.live.map(() => 0);
   chart.bands.forEach((band, index) => {
     const above = below.map((base, column) => base + band.live[column]);
-    const shape = area(below, above, { class: "band", fill: COLOURS[index], "data-site": band.site });
+    const shape = area(below, above, { class: "band", fill: colour(index), "data-site": band.site });
     shape.onclick = () => openSite(band.site);
     root.append(shape);
     below = above;
@@ -138,7 +141,7 @@ function backtrace(site) {
 function siteRow(site, index) {
   const growth = site.growth > 0 ? html("b", { class: "bad" }, "+" + size(site.growth)) : size(site.growth);
   const name = html("button", { "aria-expanded": opened.has(index) },
-    swatch(index), html("code", {}, site.location), html("span", { class: "quiet" }, site.function));
+    swatch(index), html("code", {}, site.location), html("code", { class: "quiet" }, site.what));
   const cells = [name, growth, size(site.live), size(site.largest), size(site.bytes), site.calls.toLocaleString("en")];
   const row = html("tr", { class: "site", id: `site-${index}` }, ...cells.map(cell => html("td", {}, cell)));
   row.onclick = () => {

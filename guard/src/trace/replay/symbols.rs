@@ -60,7 +60,7 @@ impl Symbols {
     }
 
     /// The line as it was when the program ran, whatever the file holds now.
-    pub(super) fn source(&self, frame: &Frame) -> Option<String> {
+    pub fn source(&self, frame: &Frame) -> Option<String> {
         self.sources.get(frame).cloned()
     }
 }
