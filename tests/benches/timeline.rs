@@ -1,7 +1,8 @@
 //! How `gpu-guard report --html` scales: `cargo bench -p gpu-guard-tests --bench timeline`.
 //!
 //! It writes a trace of up to 1.1 GB in the temporary folder. From the middle of each run, every
-//! step is a violation, which is the slow case.
+//! step is a violation, which is the slow case, and keeps a block, which the replay must remember.
+//! The ratio is of processor time, which other work on the machine changes least.
 
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -16,7 +17,7 @@ fn main() -> std::io::Result<()> {
         folder.path().join("trace.jsonl"),
         folder.path().join("page.html"),
     );
-    println!("sites    events   seconds  ratio      page  peak memory");
+    println!("sites    events  wall (s)   CPU (s)  ratio      page  peak memory");
     for sites in [250, 5] {
         let mut first = None;
         for events in [1_000_000, 10_000_000] {
@@ -38,20 +39,23 @@ fn main() -> std::io::Result<()> {
                 )?);
             }
             runs.sort();
-            let (seconds, memory) = (runs[1].0.as_secs_f64(), runs[1].1);
+            let (seconds, wall, memory) =
+                (runs[1].0.as_secs_f64(), runs[1].1.as_secs_f64(), runs[1].2);
             let (ratio, size) = (
                 seconds / *first.get_or_insert(seconds),
                 Size::bytes(page.metadata()?.len()),
             );
-            println!("{sites:5} {events:9} {seconds:9.2} {ratio:6.1} {size:>9} {memory:>12}");
+            println!(
+                "{sites:5} {events:9} {wall:9.2} {seconds:9.2} {ratio:6.1} {size:>9} {memory:>12}"
+            );
         }
     }
     Ok(())
 }
 
-/// The wall time, and the peak resident memory as Linux last showed it.
-fn measure(command: &mut std::process::Command) -> std::io::Result<(Duration, Size)> {
-    let start = Instant::now();
+/// The processor time, the wall time, and the peak resident memory as Linux last showed it.
+fn measure(command: &mut std::process::Command) -> std::io::Result<(Duration, Duration, Size)> {
+    let (start, spent) = (Instant::now(), spent_by_children()?);
     let mut child = command.stdout(Stdio::null()).spawn()?;
     let mut peak = Size::ZERO;
     while child.try_wait()?.is_none() {
@@ -68,5 +72,21 @@ fn measure(command: &mut std::process::Command) -> std::io::Result<(Duration, Si
         std::thread::sleep(Duration::from_millis(2));
     }
     assert_eq!(child.wait()?.code(), Some(1), "the leak is a violation");
-    Ok((start.elapsed(), peak))
+    Ok((spent_by_children()? - spent, start.elapsed(), peak))
+}
+
+/// `cutime` and `cstime`, which Linux counts in hundredths of a second.
+fn spent_by_children() -> std::io::Result<Duration> {
+    let stat = std::fs::read_to_string("/proc/self/stat")?;
+    let fields = stat
+        .rsplit(')')
+        .next()
+        .unwrap_or_default()
+        .split_whitespace();
+    let ticks: u64 = fields
+        .skip(13)
+        .take(2)
+        .filter_map(|field| field.parse::<u64>().ok())
+        .sum();
+    Ok(Duration::from_millis(ticks * 10))
 }
