@@ -55,6 +55,7 @@ pub(crate) enum CuptiError {
 /// A subscription that lasts as long as the process: a callback may be running at any time.
 #[derive(Clone, Debug)]
 pub(crate) struct Subscription {
+    #[cfg_attr(not(feature = "system"), expect(dead_code))]
     pub path: PathBuf,
     /// Such as `13.0`.
     pub version: String,

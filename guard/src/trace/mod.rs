@@ -1,7 +1,7 @@
 //! Trace files: a guard's events on disk, and what can be made of them afterwards.
 //!
 //! ```text
-//! scope::journal -> writer -> file -> reader -> replay -> merge      text and JSON
+//! scope::journal -> writer -> file -> reader -> replay -> process    -> merge
 //!                                                      -> timeline   -> page
 //!                                                      -> snapshot   -> pickle
 //! ```
@@ -19,6 +19,8 @@ pub(crate) mod merge;
 pub(crate) mod page;
 #[cfg(feature = "cli")]
 mod pickle;
+#[cfg(feature = "cli")]
+pub(crate) mod process;
 #[cfg(feature = "cli")]
 pub(crate) mod reader;
 #[cfg(feature = "cli")]

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::format::{self, How, Record};
-use super::merge::Process;
+use super::process::Process;
 use super::reader::{Error, Reader};
 use super::snapshot::Snapshot;
 use super::timeline::Timeline;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::merge::Fault;
+use super::process::Fault;
 use crate::engine::{Block, Level, Reading, StackId, level, size};
 use crate::{Place, Size};
 

@@ -154,7 +154,7 @@ fn a_warm_up_function_and_its_heir() {
     }
 
     #[steady_state(rule = "no_growth", on_violation = "collect")]
-    fn rest(kept: &mut Vec<Vec<u8>>, step: usize) {
+    fn rest(kept: &mut [Vec<u8>], step: usize) {
         kept[0] = block!(if step < 4 { 8 * MIB } else { 10 * MIB });
     }
 

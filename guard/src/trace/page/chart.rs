@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::engine::{Level, StackId, size};
 use crate::report::text::plural;
 use crate::report::verdicts::identity;
-use crate::trace::merge::Fault;
+use crate::trace::process::Fault;
 use crate::trace::replay::Symbols;
 use crate::trace::timeline::{Column, Lane, Track};
 use crate::{Frame, Place, Size};

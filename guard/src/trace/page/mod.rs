@@ -5,7 +5,8 @@ mod chart;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use super::merge::{Fault, Process, Run};
+use super::merge::Run;
+use super::process::{Fault, Process};
 use super::replay::Symbols;
 use super::timeline::Timeline;
 use crate::report::text::plural;

@@ -11,7 +11,7 @@ use crate::config::Suppressions;
 use crate::engine::{Cause, Epoch, Finding, GuardId, Judge, Rules, Seat, StackId, StepId};
 use crate::report::verdicts::{Docket, Heading, notices};
 use crate::trace::format;
-use crate::trace::merge::Fault;
+use crate::trace::process::Fault;
 use crate::{Notice, NoticeKind, Place, Reach, Report, Size, Source};
 
 pub(super) struct Guard {

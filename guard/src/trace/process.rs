@@ -1,0 +1,175 @@
+//! What came of one trace: its guards' reports, summed by name.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::format::Header;
+use crate::report::verdicts::identity;
+use crate::{Report, Rule, Violation};
+
+/// Notices, and texts that a process recorded, are kept up to this many of each kind.
+const MOST_TEXTS: usize = 100;
+
+/// What violations share if they are the same mistake: guard, check, site and kind of place. The
+/// device is left out, since each rank has its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Fault(u64);
+
+impl Fault {
+    pub fn of(violation: &Violation) -> Self {
+        let Violation {
+            guard,
+            check,
+            place,
+            sites,
+            ..
+        } = violation;
+        let site = sites.first().map(|site| identity(&site.frames));
+        Self(BuildHasherDefault::<DefaultHasher>::new().hash_one((
+            guard,
+            check,
+            place.memory,
+            place.layer,
+            site,
+        )))
+    }
+}
+
+/// What came of one trace. This is the form that `--json` prints.
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Process {
+    pub file: String,
+    pub program: String,
+    pub host: String,
+    pub pid: u32,
+    pub rank: Option<u32>,
+    #[serde(skip)]
+    pub ranks: Option<u32>,
+    #[serde(skip)]
+    pub started_unix_ms: u64,
+    /// Whether the trace holds the whole run.
+    pub complete: bool,
+    pub warnings: Vec<String>,
+    /// One for each guard's name and rule: a loop that ran again and again is summed.
+    pub reports: Vec<Report>,
+    /// The text of the violations that the live guard found after the trace was full.
+    pub after_limit: Vec<String>,
+    pub out_of_memory: Vec<String>,
+    #[serde(skip)]
+    by_name: FxHashMap<(String, Rule), usize>,
+}
+
+impl Process {
+    pub fn new(header: Header) -> Self {
+        let Header {
+            program,
+            host,
+            pid,
+            rank,
+            ranks,
+            started_unix_ms,
+            ..
+        } = header;
+        Self {
+            program,
+            host,
+            pid,
+            rank,
+            ranks,
+            started_unix_ms,
+            ..Self::default()
+        }
+    }
+
+    pub fn add(&mut self, mut report: Report) {
+        report.warm_up.demands = Vec::new();
+        let index = *self
+            .by_name
+            .entry((report.name.clone(), report.rule))
+            .or_insert(self.reports.len());
+        match self.reports.get_mut(index) {
+            Some(sum) => fold(sum, report),
+            None => self.reports.push(report),
+        }
+    }
+
+    pub fn add_recorded(&mut self, text: String) {
+        self.after_limit
+            .extend((self.after_limit.len() < MOST_TEXTS).then_some(text));
+    }
+
+    pub fn add_out_of_memory(&mut self, text: String) {
+        self.out_of_memory
+            .extend((self.out_of_memory.len() < MOST_TEXTS).then_some(text));
+    }
+
+    pub fn violations(&self) -> impl Iterator<Item = &Violation> {
+        self.reports.iter().flat_map(|report| &report.violations)
+    }
+
+    /// Every time that a check failed.
+    pub fn count(&self) -> u64 {
+        self.violations()
+            .map(|violation| violation.count)
+            .sum::<u64>()
+            + self.after_limit.len() as u64
+    }
+
+    pub fn label(&self) -> String {
+        let Self {
+            program, pid, host, ..
+        } = self;
+        let process = format!("{program}, process {pid} on {host}");
+        self.rank
+            .map_or(process.clone(), |rank| format!("rank {rank} ({process})"))
+    }
+}
+
+/// Adds a later run of a guard to the earlier ones. The first run's warm-up stands for all.
+fn fold(sum: &mut Report, run: Report) {
+    fn join<T>(
+        into: &mut Vec<T>,
+        items: Vec<T>,
+        same: impl Fn(&T, &T) -> bool,
+        add: impl Fn(&mut T, T),
+    ) {
+        for item in items {
+            match into.iter_mut().find(|known| same(known, &item)) {
+                Some(known) => add(known, item),
+                None => into.push(item),
+            }
+        }
+    }
+
+    sum.steps += run.steps;
+    sum.judged_steps += run.judged_steps;
+    sum.threads = sum.threads.max(run.threads);
+    let same = |a: &Violation, b: &Violation| a.place == b.place && Fault::of(a) == Fault::of(b);
+    join(&mut sum.violations, run.violations, same, |known, more| {
+        known.count += more.count;
+        known.last_step = known.last_step.max(more.last_step);
+    });
+    join(
+        &mut sum.allowed,
+        run.allowed,
+        |a, b| a.reason == b.reason,
+        |known, more| {
+            known.allocations += more.allocations;
+            known.bytes += more.bytes;
+        },
+    );
+    join(
+        &mut sum.usage,
+        run.usage,
+        |a, b| a.place == b.place,
+        |known, more| {
+            (known.live, known.peak) = (more.live, known.peak.max(more.peak));
+        },
+    );
+    join(&mut sum.notices, run.notices, PartialEq::eq, |_, _| {});
+    sum.notices.truncate(MOST_TEXTS);
+    join(&mut sum.advice, run.advice, PartialEq::eq, |_, _| {});
+    join(&mut sum.watched, run.watched, PartialEq::eq, |_, _| {});
+}
