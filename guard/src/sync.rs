@@ -6,7 +6,9 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 /// What the sources see of a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,26 +47,46 @@ impl Drop for Limited {
     }
 }
 
-/// A mutex that blinds its holder and ignores poison. No foreign code runs under one.
+/// A mutex that blinds its holder and has no poison. No foreign code runs under one.
+///
+/// It is taken several times for each allocation and is almost never contended, so it is a spin
+/// lock: releasing one is a plain store, which halves the cost. A waiter soon sleeps instead.
 #[derive(Debug, Default)]
-pub(crate) struct Lock<T>(Mutex<T>);
+pub(crate) struct Lock<T>(SpinMutex<T>);
 
 pub(crate) struct Locked<'a, T> {
-    value: MutexGuard<'a, T>,
+    value: SpinMutexGuard<'a, T>,
     _blind: Limited,
 }
 
 impl<T> Lock<T> {
     pub const fn new(value: T) -> Self {
-        Self(Mutex::new(value))
+        Self(SpinMutex::new(value))
     }
 
     #[inline]
     pub fn lock(&self) -> Locked<'_, T> {
         let _blind = Sight::Nothing.limit();
         Locked {
-            value: self.0.lock().unwrap_or_else(PoisonError::into_inner),
+            value: self.0.try_lock().unwrap_or_else(|| self.wait()),
             _blind,
+        }
+    }
+
+    #[cold]
+    fn wait(&self) -> SpinMutexGuard<'_, T> {
+        let mut attempts = 0u32;
+        loop {
+            if let Some(value) = (!self.0.is_locked()).then(|| self.0.try_lock()).flatten() {
+                return value;
+            }
+            attempts = attempts.saturating_add(1);
+            match attempts {
+                ..64 => std::hint::spin_loop(),
+                64..128 => std::thread::yield_now(),
+                // Yielding does not let a holder of lower priority run.
+                _ => std::thread::sleep(Duration::from_micros(50)),
+            }
         }
     }
 }

@@ -106,6 +106,8 @@ pub fn empty_step(form: Form) -> Outcome {
 }
 
 pub fn small_blocks(allocator: HostAllocator) -> Outcome {
+    // glibc's `malloc` skips its locks until a process has had a second thread, as CUPTI gives it.
+    thread::scope(|scope| drop(scope.spawn(|| ())));
     // As in most programs, each doubling of the size is about as common as the last.
     let mut random = fastrand::Rng::with_seed(1);
     let sizes: Vec<usize> = (0..1000)

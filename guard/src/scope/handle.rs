@@ -4,7 +4,7 @@ use std::future::Future;
 use std::sync::Arc;
 
 use super::core::{Core, Role};
-use super::step::Step;
+use super::step::{Ending, Step};
 use super::task;
 use super::{emit, journal};
 use crate::{Builder, ConfigError, Report};
@@ -38,9 +38,7 @@ impl Handle {
 
     #[track_caller]
     pub fn boundary(&mut self) {
-        if let Some(mut step) = self.open.take() {
-            step.end();
-        }
+        self.close_open(Ending::Ended);
         self.open = Some(self.begin());
     }
 
@@ -57,23 +55,24 @@ impl Handle {
     }
 
     pub fn finish(mut self) -> Report {
-        self.discard_open();
+        self.close_open(Ending::Discarded);
         self.guard
             .take()
             .and_then(|guard| guard.end())
             .unwrap_or_default()
     }
 
-    fn discard_open(&mut self) {
-        if let Some(step) = self.open.take() {
-            step.discard();
+    #[track_caller]
+    fn close_open(&mut self, ending: Ending) {
+        if let Some(mut step) = self.open.take() {
+            step.close(ending, self.guard.as_ref());
         }
     }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.discard_open();
+        self.close_open(Ending::Discarded);
         if let Some(guard) = &self.guard {
             guard.end_unclaimed();
         }

@@ -6,15 +6,17 @@ use std::sync::Arc;
 use super::context::{self, Context, Frame};
 use super::core::{Core, Open, State};
 use super::{emit, journal, out_of_memory};
-use crate::engine::StepId;
+use crate::engine::{GuardId, StepId};
 use crate::{OnViolation, Reach, Threads, watch};
 
 /// The steps after the warm-up in which the driver's pool is checked for refills.
 const PROBED_STEPS: u64 = 8;
 
 /// An open step. Dropping it ends the step and judges it, which may panic.
+///
+/// Its frame on the thread holds the guard, since a second reference would slow every step.
 #[must_use]
-pub struct Step(Option<(Arc<Core>, StepId)>);
+pub struct Step(Option<(GuardId, StepId)>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Ending {
@@ -77,10 +79,11 @@ impl Step {
             turn.step_began(&guard, step, reach);
             drop(state);
             drop(turn);
-            context.frames.push(Frame::Step(guard.clone(), step));
-            Some(step)
+            let id = guard.id;
+            context.frames.push(Frame::Step(guard, step));
+            Some((id, step))
         });
-        Self(step.flatten().map(|step| (guard, step)))
+        Self(step.flatten())
     }
 
     /// Runs `work` as the step. Its result is bound before the verdict, so that a panic drops it.
@@ -94,28 +97,52 @@ impl Step {
 
     /// Closes the step without counting or judging it.
     pub fn discard(mut self) {
-        if let Some((guard, step)) = self.0.take() {
-            leave(&guard, step);
-            guard.close(step, Ending::Discarded);
-        }
+        self.close(Ending::Discarded, None);
     }
 
     /// Ends the step and judges it. Unlike a drop, this gives a panic the caller's position.
     #[inline]
     #[track_caller]
     pub fn end(&mut self) {
-        let Some((guard, step)) = self.0.take() else {
+        if self.0.is_some() {
+            self.close(Ending::Ended, None);
+        }
+    }
+
+    /// `owner` is the guard, for a step that may have begun on another thread.
+    #[track_caller]
+    pub(super) fn close(&mut self, mut ending: Ending, owner: Option<&Arc<Core>>) {
+        let Some((id, step)) = self.0.take() else {
+            return;
+        };
+        let is_it = |frame: &Frame| matches!(frame, Frame::Step(guard, it) if (guard.id, *it) == (id, step));
+        let leave = |context: &mut Context| match context.remove(is_it) {
+            Some(Frame::Step(guard, _)) => Some(guard),
+            _ => None,
+        };
+        watch::probe_refills(false);
+        // The user's flush belongs to the step, so a guard that has one leaves the thread after it.
+        let left = context::with(|context| {
+            if context.cancelling && ending == Ending::Ended {
+                ending = Ending::Cancelled;
+            }
+            match context.frames.iter().rfind(|frame| is_it(frame)) {
+                Some(Frame::Step(guard, _)) if guard.meters.has_hooks() => Some(guard.clone()),
+                _ => leave(context),
+            }
+        });
+        let Some(guard) = left.flatten().or_else(|| owner.cloned()) else {
             return;
         };
         if guard.meters.has_hooks() {
-            // The user's flush belongs to the step. If it panics, the step is closed all the same.
-            if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| guard.meters.flush())) {
-                leave(&guard, step);
+            let flush = || (ending != Ending::Discarded).then(|| guard.meters.flush());
+            let flushed = panic::catch_unwind(AssertUnwindSafe(flush));
+            context::with(leave);
+            if let Err(payload) = flushed {
                 guard.close(step, Ending::Cancelled);
                 panic::resume_unwind(payload);
             }
         }
-        let ending = leave(&guard, step);
         guard.close(step, ending);
     }
 }
@@ -134,23 +161,6 @@ fn is_still_open(guard: &Core, context: &mut Context) -> bool {
     let mut state = guard.state.lock();
     context.frames.retain(|frame| !matches!(frame, Frame::Step(it, step) if it.id == guard.id && state.open(*step).is_none()));
     context.steps().any(|(open, _)| open.id == guard.id)
-}
-
-/// Takes the step off the thread, and says how it has ended.
-#[inline]
-fn leave(guard: &Core, step: StepId) -> Ending {
-    watch::probe_refills(false);
-    let cancelling = context::with(|context| {
-        context.remove(
-            |frame| matches!(frame, Frame::Step(open, id) if (open.id, *id) == (guard.id, step)),
-        );
-        context.cancelling
-    });
-    if cancelling == Some(false) {
-        Ending::Ended
-    } else {
-        Ending::Cancelled
-    }
 }
 
 impl Core {

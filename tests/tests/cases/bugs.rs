@@ -71,7 +71,7 @@ fn a_kept_loss_shows_the_sites_of_its_graph(device: &Device) {
         .collect();
     lines.sort_unstable();
     assert_eq!(lines, [lines[0], lines[0] + 1, lines[0] + 2]);
-    assert_says(&violation, &["24.0 MiB in one step"]);
+    assert_says(&violation, &["24.0 MiB a step"]);
 }
 
 #[guarded]

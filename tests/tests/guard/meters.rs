@@ -51,7 +51,11 @@ fn a_queued_leak_is_caught_in_its_own_step_and_the_report_has_no_frame() {
     );
     assert_says(
         violation,
-        &["in the gauge `pool`", "2.00 MiB in one step", "no user frame"],
+        &[
+            "in the gauge `pool`",
+            "2.00 MiB in one step",
+            "no user frame",
+        ],
     );
 }
 
