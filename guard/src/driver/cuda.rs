@@ -206,6 +206,7 @@ impl Driver {
     }
 
     /// The place and size of the live block at an address.
+    #[inline(never)]
     pub fn block_at(&self, address: u64) -> Option<(Place, Size)> {
         // `CU_POINTER_ATTRIBUTE_` `MEMORY_TYPE`, `IS_MANAGED`, `DEVICE_ORDINAL` and `RANGE_SIZE`.
         const ATTRIBUTES: [c_int; 4] = [2, 8, 9, 12];
@@ -240,6 +241,7 @@ impl Driver {
     ///
     /// # Safety
     /// `stream` is null or a live stream.
+    #[inline(never)]
     pub unsafe fn is_capturing(&self, stream: Handle, per_thread: bool) -> bool {
         let mut status = 0;
         let function = if per_thread {

@@ -42,6 +42,7 @@ struct Tally {
 }
 
 impl Account {
+    #[cold]
     pub fn new(place: Place) -> Self {
         Self {
             place,

@@ -204,6 +204,7 @@ impl Judge {
     }
 
     /// Notes a block that was allocated inside `allow`, and enters it in no figure.
+    #[cold]
     pub fn allow(&mut self, reason: &Arc<str>, block: &Block) {
         if !block.place.counts_graphs() {
             let (allocations, bytes) = self.allowed.entry(reason.clone()).or_default();
@@ -345,6 +346,7 @@ impl Judge {
         &mut self.accounts[index]
     }
 
+    #[cold]
     fn record(&mut self, demand: Demand) {
         if self.warm_up.demands.len() < MOST_DEMANDS {
             self.warm_up.demands.push(demand);

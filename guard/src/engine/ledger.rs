@@ -28,7 +28,25 @@ pub(crate) struct Entry<S> {
 impl<S: Seat> Entry<S> {
     /// Tells every guard concerned that the block was freed. `during` are the steps that the
     /// freeing thread's allocations would belong to.
+    #[inline]
     pub fn release(&self, during: &[(S, StepId)]) {
+        // Most blocks are freed in the step that made them, with no other guard concerned.
+        if let ([(seat, claim)], [(open, step)]) = (&self.claims[..], during)
+            && seat.id() == open.id()
+            && seat.visit(|judge, heirs| {
+                let judge = judge.filter(|_| heirs.is_empty());
+                judge
+                    .map(|judge| judge.free(&self.block, *claim, Some(*step)))
+                    .is_some()
+            })
+        {
+            return;
+        }
+        self.release_to_all(during);
+    }
+
+    #[inline(never)]
+    fn release_to_all(&self, during: &[(S, StepId)]) {
         let step_of = |seat: &S| {
             let mut steps = during.iter();
             steps

@@ -11,6 +11,7 @@ use super::{Claim, Level, StepId};
 #[derive(Clone, Debug, Default)]
 pub(super) struct Rises {
     steps: BTreeMap<StepId, Profile>,
+    last_step: StepId,
     /// A rise that the baseline is known to have made. Frees only raise it.
     known: Level,
     stale: bool,
@@ -42,7 +43,9 @@ impl Profile {
 
 impl Rises {
     /// A block of a baseline step took that step's level to `highest`.
+    #[cold]
     pub fn allocate(&mut self, claim: Claim, block: Level, highest: Level) {
+        self.last_step = self.last_step.max(claim.step);
         let profile = self.steps.entry(claim.step).or_default();
         profile
             .live
@@ -50,7 +53,15 @@ impl Rises {
         self.stale = true;
     }
 
+    #[inline]
     pub fn free(&mut self, claim: Claim) {
+        if claim.step <= self.last_step {
+            self.free_in_baseline(claim);
+        }
+    }
+
+    #[cold]
+    fn free_in_baseline(&mut self, claim: Claim) {
         let Some(profile) = self.steps.get_mut(&claim.step) else {
             return;
         };

@@ -23,6 +23,7 @@ impl<T> Default for Few<T> {
 impl<T: Clone + PartialEq> Few<T> {
     const LIMIT: usize = 8;
 
+    #[inline(never)]
     pub fn add(&mut self, value: &T) {
         if self.more || self.values.contains(value) {
             return;
@@ -90,6 +91,7 @@ pub(crate) struct Site {
 }
 
 impl Site {
+    #[cold]
     pub(super) fn new(stack: StackId, first_step: StepId) -> Self {
         Self {
             stack,
@@ -124,13 +126,15 @@ impl Site {
         }
         self.live += added;
         self.allocations += 1;
-        self.last_size = block.size;
+        let is_repeat = std::mem::replace(&mut self.last_size, block.size) == block.size;
         self.captured |= block.marks.captured;
         if warming_up {
             self.warm_up += added;
             self.warm_up_sizes.add(&block.size);
         } else {
-            self.later_sizes.add(&block.size);
+            if !is_repeat || self.later_sizes.values.is_empty() {
+                self.later_sizes.add(&block.size);
+            }
             worker.inspect(|worker| self.workers.add(worker));
         }
     }

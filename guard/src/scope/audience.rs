@@ -48,6 +48,7 @@ impl Audience {
         }
     }
 
+    #[inline(never)]
     fn gather_elsewhere(&mut self, context: &Context) {
         let adopted = context.parents().next().is_some();
         let mut unclaimed = SmallVec::<[_; 2]>::new();
@@ -102,6 +103,7 @@ impl Audience {
 
 /// Tells the guards that judge only their own thread of a large device allocation that no step
 /// judges. Each keeps one notice, and prints it when its step ends.
+#[cold]
 pub(super) fn note_unjudged(block: &Block) {
     if (block.place.memory, block.place.layer) != (Memory::Device, Layer::Held) {
         return;

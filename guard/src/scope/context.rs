@@ -110,6 +110,7 @@ impl Frame {
 }
 
 impl Context {
+    #[cold]
     fn new() -> Self {
         let (key, thread) = (Key::new(), std::thread::current());
         Self {

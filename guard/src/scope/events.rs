@@ -163,6 +163,7 @@ impl Freeing {
 }
 
 /// Records the free of a block from before the watch, if a step wants to know its size.
+#[cold]
 pub(crate) fn freed_unknown(identify: impl FnOnce() -> Option<(Place, Size)>) {
     let _blind = Sight::Nothing.limit();
     let audience = Audience::of_this_thread();

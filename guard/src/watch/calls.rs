@@ -133,6 +133,7 @@ impl Parameters {
     }
 
     /// The bytes of an array's elements, without the driver's padding.
+    #[cold]
     pub fn array_size(self, shape: Shape) -> Option<Size> {
         #[repr(C)]
         struct Descriptor<const N: usize> {

@@ -128,6 +128,7 @@ fn entering(driver: &Driver, kind: Kind, parameters: Parameters, scratch: Option
     }
 }
 
+#[cold]
 fn reserved(driver: &Driver) -> Size {
     driver
         .read(device(driver), [Counter::Reserved])
@@ -229,6 +230,7 @@ fn succeeded(driver: &Driver, kind: Kind, parameters: Parameters, reserved_befor
     }
 }
 
+#[cold]
 fn failed(driver: &Driver, kind: Kind, parameters: Parameters) {
     let (memory, bytes) = match kind {
         Kind::Plain(memory) => (memory, parameters.word(1)),

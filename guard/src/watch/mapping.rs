@@ -19,10 +19,12 @@ static BLOCKS: Lock<Blocks> = Lock::new(Blocks {
     mappings: BTreeMap::new(),
 });
 
+#[cold]
 pub(super) fn created(handle: PhysicalHandle) {
     BLOCKS.lock().references.insert(handle, 1);
 }
 
+#[cold]
 pub(super) fn retained(handle: PhysicalHandle) {
     BLOCKS
         .lock()
@@ -31,11 +33,13 @@ pub(super) fn retained(handle: PhysicalHandle) {
         .and_modify(|count| *count += 1);
 }
 
+#[cold]
 pub(super) fn mapped(address: u64, handle: PhysicalHandle) {
     retained(handle);
     BLOCKS.lock().mappings.insert(address, handle);
 }
 
+#[cold]
 pub(super) fn releasing(handle: PhysicalHandle) {
     let mut blocks = BLOCKS.lock();
     let Some(count) = blocks.references.get_mut(&handle) else {
@@ -52,6 +56,7 @@ pub(super) fn releasing(handle: PhysicalHandle) {
     }
 }
 
+#[cold]
 pub(super) fn unmapping(address: u64, length: u64) {
     let range = address..address.saturating_add(length);
     let unmapped: Vec<_> = BLOCKS

@@ -6,6 +6,7 @@
 //!
 //! All state is per thread, so capturing takes no lock.
 
+mod memory;
 mod modules;
 
 use std::arch::asm;
@@ -18,10 +19,10 @@ use rustc_hash::FxHashMap;
 
 use super::{MOST_FRAMES, intern};
 use crate::engine::StackId;
+use memory::{Memory, Slot};
 use modules::Modules;
 
-/// Bounds on what a thread remembers. Beyond them it unwinds again.
-const MOST_AT_ONE_DEPTH: usize = 64;
+/// A thread that has allocated at more stack pointers than this forgets them and unwinds again.
 const MOST_DEPTHS: usize = 1024;
 
 thread_local! {
@@ -35,23 +36,10 @@ struct Registers {
     bp: u64,
 }
 
-#[derive(Clone, Copy)]
-struct Slot {
-    address: u64,
-    value: u64,
-}
-
-struct Known {
-    /// The frame pointer, if the walk depended on it.
-    bp: Option<u64>,
-    slots: Box<[Slot]>,
-    stack: StackId,
-}
-
 struct Walker {
     /// The thread's stack; empty if it cannot be found.
     bounds: Range<u64>,
-    known: FxHashMap<u64, Vec<Known>>,
+    known: FxHashMap<u64, Memory>,
     modules: Modules,
     rules: CacheX86_64,
 }
@@ -86,6 +74,7 @@ unsafe fn load(address: u64) -> u64 {
 }
 
 impl Walker {
+    #[cold]
     fn new() -> Self {
         let bounds = stack_bounds().unwrap_or_default();
         Self {
@@ -98,18 +87,11 @@ impl Walker {
 
     #[inline]
     fn capture(&mut self, registers: Registers) -> Option<StackId> {
-        let recognised = self
-            .known
-            .get(&registers.sp)
-            .into_iter()
-            .flatten()
-            .find(|known| {
-                // SAFETY: an earlier walk found each slot between this stack pointer and the stack's top.
-                let holds = |slot: &Slot| unsafe { load(slot.address) } == slot.value;
-                known.bp.is_none_or(|bp| bp == registers.bp) && known.slots.iter().all(holds)
-            });
-        recognised
-            .map(|known| known.stack)
+        // SAFETY: an earlier walk found each slot between this stack pointer and the stack's top.
+        let holds = |slot: &Slot| unsafe { load(slot.address) } == slot.value;
+        let memory = self.known.get(&registers.sp);
+        memory
+            .and_then(|memory| memory.recognise(registers.bp, holds))
             .or_else(|| self.learn(registers))
     }
 
@@ -153,15 +135,11 @@ impl Walker {
         if self.known.len() >= MOST_DEPTHS {
             self.known.clear();
         }
-        let known = self.known.entry(start.sp).or_default();
-        if known.len() >= MOST_AT_ONE_DEPTH {
-            known.remove(0);
-        }
-        known.push(Known {
-            bp: Some(start.bp).filter(|&bp| locates_frame(bp)),
-            slots: slots.into(),
-            stack,
-        });
+        let bp = Some(start.bp).filter(|&bp| locates_frame(bp));
+        self.known
+            .entry(start.sp)
+            .or_default()
+            .add(slots, bp, stack);
         Some(stack)
     }
 }
