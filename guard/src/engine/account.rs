@@ -130,6 +130,12 @@ impl Account {
         self.live - self.open.iter().map(|tally| tally.own).sum::<Level>() - self.offset
     }
 
+    /// Whether no open step has touched it.
+    #[inline]
+    pub fn is_at_rest(&self) -> bool {
+        self.open.is_empty()
+    }
+
     /// Takes a step off the books and returns its rise, if it touched this account.
     pub fn close(&mut self, step: StepId) -> Option<Level> {
         let index = self.open.iter().position(|tally| tally.step == step)?;

@@ -117,6 +117,7 @@ impl Judge {
         self.meters.clear();
     }
 
+    #[inline]
     fn phase(&self) -> Phase {
         match self.ended {
             ended if ended < self.warm_until => Phase::WarmUp,
@@ -125,6 +126,7 @@ impl Judge {
         }
     }
 
+    #[inline]
     pub fn begin(&mut self) -> StepId {
         self.begun += 1;
         let id = StepId(self.begun);
@@ -279,6 +281,20 @@ impl Judge {
             return Vec::new();
         }
         self.findings(step, causes)
+    }
+
+    /// Does what [`Self::end`] would, if the step is well past the baseline and touched no account.
+    #[inline]
+    pub fn end_if_quiet(&mut self, step: StepId) -> bool {
+        let is_quiet = matches!(&self.open[..], [only] if only.id == step && only.phase == Phase::Steady)
+            && self.ended > self.baseline_until
+            && self.accounts.iter().all(Account::is_at_rest);
+        if is_quiet {
+            self.open.clear();
+            self.ended += 1;
+            self.judged += 1;
+        }
+        is_quiet
     }
 
     /// Closes a step that did not run to its end. Only the allocation check applies to it.

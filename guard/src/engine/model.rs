@@ -173,7 +173,12 @@ fn engine(program: &Program) -> Vec<Vec<Verdict>> {
         }
         let step = guard.1.borrow_mut().0.begin();
         run(inside, guard.epoch(), &[(guard.clone(), step)]);
-        let findings = guard.1.borrow_mut().0.end(step, &[]);
+        let is_quiet = guard.1.borrow_mut().0.end_if_quiet(step);
+        let findings = if is_quiet {
+            Vec::new()
+        } else {
+            guard.1.borrow_mut().0.end(step, &[])
+        };
         let mut found = Vec::new();
         for Finding {
             place,

@@ -37,7 +37,7 @@ impl Parent {
     }
 
     fn enter(&self) -> Entered {
-        Entered::new(|key| Frame::Adopted(key, self.clone()))
+        Entered::new(|key| Frame::Adopted(key, Box::new(self.clone())))
     }
 
     pub fn adopt<R>(&self, work: impl FnOnce() -> R) -> R {

@@ -61,7 +61,7 @@ impl Allowance {
         let steps = open_steps();
         let _entered = steps
             .is_empty()
-            .then(|| Entered::new(|key| Frame::Allow(key, self.clone())));
+            .then(|| Entered::new(|key| Frame::Allow(key, Box::new(self.clone()))));
         let marked = steps
             .into_iter()
             .map(|(guard, step)| Marked::new(guard, step, &self.reason));
@@ -78,7 +78,7 @@ struct Awaited(Arc<Core>, StepId, Arc<str>);
 impl Awaited {
     fn new(guard: Arc<Core>, step: StepId, reason: &Arc<str>) -> Self {
         if let Some(open) = guard.state.lock().open(step) {
-            open.awaited.push(reason.clone());
+            open.extras().awaited.push(reason.clone());
         }
         Self(guard, step, reason.clone())
     }
@@ -87,7 +87,9 @@ impl Awaited {
 impl Drop for Awaited {
     fn drop(&mut self) {
         if let Some(open) = self.0.state.lock().open(self.1) {
-            open.awaited.retain(|reason| !Arc::ptr_eq(reason, &self.2));
+            open.extras()
+                .awaited
+                .retain(|reason| !Arc::ptr_eq(reason, &self.2));
         }
     }
 }
@@ -115,7 +117,7 @@ impl Marked {
         if self.outer_reason.is_none() {
             let after = self.guard.meters.read();
             if let Some(open) = self.guard.state.lock().open(self.step) {
-                open.samples.allow(&self.before, &after);
+                open.extras().samples.allow(&self.before, &after);
             }
         }
     }

@@ -26,6 +26,7 @@ impl Key {
     }
 }
 
+/// Its larger parts are boxed, since one is written for every step.
 pub(super) enum Frame {
     Step(Arc<Core>, StepId),
     /// A `#[guarded]` call.
@@ -33,8 +34,8 @@ pub(super) enum Frame {
     /// A future that is being polled. The frames above it leave the thread with it.
     Task(Key),
     /// An `allow` that was entered with no step open.
-    Allow(Key, Allowance),
-    Adopted(Key, Parent),
+    Allow(Key, Box<Allowance>),
+    Adopted(Key, Box<Parent>),
     Hook(Key, Weak<Hook>),
 }
 
@@ -167,7 +168,7 @@ impl Context {
 
     pub fn parents(&self) -> impl Iterator<Item = &Parent> {
         self.frames.iter().filter_map(|frame| match frame {
-            Frame::Adopted(_, parent) => Some(parent),
+            Frame::Adopted(_, parent) => Some(&**parent),
             _ => None,
         })
     }
@@ -176,7 +177,7 @@ impl Context {
     #[inline]
     pub fn allowances(&self) -> impl Iterator<Item = &Allowance> {
         self.frames.iter().rev().filter_map(|frame| match frame {
-            Frame::Allow(_, allowance) => Some(allowance),
+            Frame::Allow(_, allowance) => Some(&**allowance),
             _ => None,
         })
     }

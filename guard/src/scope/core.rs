@@ -89,6 +89,12 @@ pub(super) struct Open {
     pub reach: Reach,
     /// The reason of the `allow` that is open in it.
     pub allowed: Option<Arc<str>>,
+    /// Boxed because few steps have any, and an `Open` is written for every step.
+    pub extras: Option<Box<Extras>>,
+}
+
+#[derive(Default)]
+pub(super) struct Extras {
     /// The reasons of its unfinished `allow_async` futures, which cover the workers that they wait for.
     pub awaited: Vec<Arc<str>>,
     pub samples: Samples,
@@ -98,9 +104,16 @@ impl Open {
     /// Why an allocation is exempt, if it is. `worker` is the audience of a thread not the step's own.
     #[inline]
     pub fn exemption<'a>(&'a self, worker: Option<&'a Audience>) -> Option<&'a Arc<str>> {
-        self.allowed
-            .as_ref()
-            .or_else(|| worker?.allowed.as_ref().or(self.awaited.last()))
+        self.allowed.as_ref().or_else(|| {
+            worker?
+                .allowed
+                .as_ref()
+                .or_else(|| self.extras.as_ref()?.awaited.last())
+        })
+    }
+
+    pub fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
     }
 }
 

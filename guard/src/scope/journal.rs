@@ -70,7 +70,12 @@ pub(super) struct Turn(Option<Locked<'static, Option<Journal>>>);
 
 #[inline]
 pub(super) fn turn() -> Turn {
-    Turn(TRACING.load(Relaxed).then(|| JOURNAL.lock()))
+    Turn(is_open().then(|| JOURNAL.lock()))
+}
+
+#[inline]
+pub(super) fn is_open() -> bool {
+    TRACING.load(Relaxed)
 }
 
 impl Turn {

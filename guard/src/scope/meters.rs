@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use super::context::{self, Context, Entered, Frame};
-use super::core::{Core, GUARDS};
+use super::core::{Core, Extras, GUARDS};
 use crate::driver::cuda::{self, Counter, Driver};
 use crate::engine::Reading;
 use crate::sync::Sight;
@@ -139,11 +139,17 @@ impl Meters {
     }
 
     #[inline]
-    pub fn begin(&self, guard: &Core, context: &Context, reach: Reach) -> Samples {
-        match self.counters {
-            Some(driver) => self.restart_counters(driver, guard, context, reach),
-            None => Samples::default(),
-        }
+    pub fn begin(&self, guard: &Core, context: &Context, reach: Reach) -> Option<Box<Extras>> {
+        let samples = self.restart_counters(self.counters?, guard, context, reach);
+        Some(Box::new(Extras {
+            samples,
+            ..Extras::default()
+        }))
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.counters.is_none() && self.gauges.is_empty()
     }
 
     fn restart_counters(
@@ -164,7 +170,9 @@ impl Meters {
         // The high mark is about to be reset under the steps that enclose this one.
         for (outer, step) in context.steps() {
             if let Some(open) = outer.state.lock().open(step) {
-                totals.iter().for_each(|total| open.samples.raise(total));
+                totals
+                    .iter()
+                    .for_each(|total| open.extras().samples.raise(total));
             }
         }
         totals
@@ -196,7 +204,7 @@ impl Meters {
     /// Reads every counter and gauge. Hold no lock: a gauge is the user's code.
     #[inline]
     pub fn read(&self) -> Vec<Total> {
-        if self.counters.is_none() && self.gauges.is_empty() {
+        if self.is_empty() {
             return Vec::new();
         }
         let _quiet = Sight::FreesOnly.limit();

@@ -25,6 +25,13 @@ pub(super) struct Slot {
     untold: Lock<Option<Box<Shortage>>>,
 }
 
+impl Slot {
+    #[inline]
+    pub fn has_failed(&self) -> bool {
+        self.taken.load(Relaxed)
+    }
+}
+
 /// Called inside the driver's callback, or by an allocator.
 #[cold]
 pub(crate) fn failed(place: Place, size: Size) {

@@ -48,7 +48,7 @@ impl Step {
                 Threads::Auto if context.leads && task.is_none() => Reach::Unguarded,
                 _ => Reach::Current,
             };
-            let samples = guard.meters.begin(&guard, context, reach);
+            let extras = guard.meters.begin(&guard, context, reach);
             let mut turn = journal::turn();
             guard.begin_epoch();
             let mut state = guard.state.lock();
@@ -69,8 +69,7 @@ impl Step {
                 task,
                 reach,
                 allowed,
-                awaited: Vec::new(),
-                samples,
+                extras,
             });
             if reach > state.reach {
                 state.reach = reach;
@@ -143,7 +142,9 @@ impl Step {
                 panic::resume_unwind(payload);
             }
         }
-        guard.close(step, ending);
+        if ending != Ending::Ended || !guard.close_if_quiet(step) {
+            guard.close(step, ending);
+        }
     }
 }
 
@@ -164,7 +165,26 @@ fn is_still_open(guard: &Core, context: &mut Context) -> bool {
 }
 
 impl Core {
+    /// Ends a steady step in which nothing at all happened, which is what a healthy loop's are like.
     #[inline]
+    fn close_if_quiet(&self, step: StepId) -> bool {
+        if !self.meters.is_empty() || journal::is_open() || self.out_of_memory.has_failed() {
+            return false;
+        }
+        let state = &mut *self.state.lock();
+        let is_quiet = matches!(&state.open[..], [only] if only.step == step && only.allowed.is_none())
+            && state.deferred.is_empty()
+            && state.notices.len() == state.notices_shown
+            && state
+                .judge
+                .as_mut()
+                .is_some_and(|judge| judge.end_if_quiet(step));
+        if is_quiet {
+            state.open.clear();
+        }
+        is_quiet
+    }
+
     #[track_caller]
     pub(super) fn close(self: &Arc<Self>, step: StepId, ending: Ending) {
         let totals = if ending == Ending::Ended {
@@ -196,7 +216,11 @@ impl Core {
         } else {
             ending
         };
-        let readings = closed.samples.readings(&totals);
+        let readings = closed
+            .extras
+            .map(|extras| extras.samples)
+            .unwrap_or_default()
+            .readings(&totals);
         turn.step_closed(self, step, ending, &readings);
         let mut findings = match ending {
             Ending::Ended => judge.end(step, &readings),
