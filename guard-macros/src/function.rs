@@ -132,7 +132,11 @@ fn wrap(attribute: Attribute, mut function: ItemFn, options: &Options) -> ItemFn
             body::return_type(&signature.output),
             body::owning(signature, block),
         );
-        parse_quote!({ #declare #private::run_body(#spec move || -> #output { #body }) })
+        parse_quote!({
+            #declare
+            #[allow(clippy::unused_unit)]
+            #private::run_body(#spec move || -> #output { #body })
+        })
     } else {
         // The user's braces stay, since their edition decides when temporaries are dropped.
         let run = Ident::new("__guarded", Span::mixed_site());

@@ -164,7 +164,7 @@ impl VisitMut for Loops<'_> {
             })
             .unwrap_or_default();
         let inner = match options.filter(|_| ENABLED) {
-            Some(options) => stepped(expression, &options),
+            Some(options) => stepped(expression, &options, written.path().span()),
             None => quote!(#expression),
         };
         // The attribute is gone, so its import would be unused.
@@ -195,7 +195,7 @@ fn suspend_between_polls(expression: &mut Expr, root: &Path) {
 
 /// The loop with a step around each iteration. The step is declared before the item is taken, so it
 /// ends after the item and the body's temporaries are dropped, however the iteration is left.
-fn stepped(expression: &Expr, options: &Options) -> TokenStream {
+fn stepped(expression: &Expr, options: &Options, written: Span) -> TokenStream {
     let [guard, step, iterator] =
         ["__guard", "__step", "__iterator"].map(|name| Ident::new(name, Span::mixed_site()));
     let (root, builder) = (&options.root, options.builder());
@@ -204,7 +204,10 @@ fn stepped(expression: &Expr, options: &Options) -> TokenStream {
         let #guard = #root::__private::Loop::start(__gpu_guard_builder());
     };
     let begin = quote!(let mut #step = #guard.step(););
-    let end = quote!(#[allow(unreachable_code)] #step.end(););
+    // A panic gives this call's position, which is to be the attribute's.
+    let at = Span::call_site().located_at(written);
+    let end = quote_spanned!(written=> end);
+    let end = quote_spanned!(at=> #[allow(unreachable_code)] #step.#end(););
     let stop = quote!({ #step.discard(); break; });
     match expression {
         Expr::ForLoop(syn::ExprForLoop {

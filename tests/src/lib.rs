@@ -5,3 +5,33 @@ pub mod program;
 pub mod sequence;
 pub mod synthetic;
 pub mod verdict;
+
+/// Compiles the manual's examples as doctests.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident = $path:literal,)*) => {$(
+            #[doc = include_str!(concat!("../../", $path))]
+            mod $name {}
+        )*};
+    }
+
+    pages! {
+        readme = "README.md",
+        allocators = "docs/allocators.md",
+        architecture = "docs/architecture.md",
+        burn = "docs/burn.md",
+        candle = "docs/candle.md",
+        candle_generation = "docs/candle-generation.md",
+        command_line = "docs/command-line.md",
+        exemptions = "docs/exemptions.md",
+        getting_started = "docs/getting-started.md",
+        limits = "docs/limits.md",
+        performance = "docs/performance.md",
+        reports = "docs/reports.md",
+        rules = "docs/rules.md",
+        testing = "docs/testing.md",
+        threads = "docs/threads.md",
+        traces = "docs/traces.md",
+    }
+}

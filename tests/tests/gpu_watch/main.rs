@@ -22,6 +22,7 @@ macro_rules! alloc {
 #[path = "../cases/mod.rs"]
 mod cases;
 mod counters;
+mod examples;
 mod forms;
 mod graphs;
 mod libraries;

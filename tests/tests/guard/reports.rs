@@ -62,6 +62,33 @@ fn it_reads_like_a_compiler_error() {
 }
 
 #[test]
+fn a_loop_panics_at_its_attribute_and_lists_each_other_line_once() {
+    #[gpu_guard::guarded]
+    fn train() {
+        println!("reports.rs:{}:", line!() + 1);
+        #[gpu_guard::steady_state]
+        for _ in 0..2 {
+            block!(MIB);
+            forward();
+            forward();
+        }
+    }
+    let ran = in_child(&[], train);
+    assert_says(
+        &ran.stderr,
+        &[ran
+            .stdout
+            .lines()
+            .find(|line| line.starts_with("reports.rs"))
+            .unwrap()],
+    );
+    assert_says(
+        &ran.stderr,
+        &["also in this step: 4.00 MiB", "reports.rs:15 (2 times)"],
+    );
+}
+
+#[test]
 fn a_full_backtrace_folds_nothing() {
     let ran = in_child(&[("RUST_BACKTRACE", "full")], || eprintln!("{}", report()));
     assert!(

@@ -1,92 +1,16 @@
 //! Reports as text, laid out like the compiler's errors.
 
+mod style;
+
 use std::fmt::{self, Display, Formatter};
 use std::path::Path;
 
+pub(crate) use style::*;
+
 use crate::{Check, Frame, Reach, Report, Site, Size, Source, Violation};
 
-const WIDTH: usize = 100;
 const MOST_FRAMES: usize = 16;
 const MOST_OTHER_SITES: usize = 5;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Palette {
-    Plain,
-    Colour,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Ink {
-    Error,
-    Warning,
-    Gutter,
-    Strong,
-}
-
-impl Palette {
-    /// Colour on a terminal, unless `NO_COLOR` is set.
-    pub fn of(stream: &impl std::io::IsTerminal) -> Self {
-        let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
-            || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-        if stream.is_terminal() && !refused {
-            Self::Colour
-        } else {
-            Self::Plain
-        }
-    }
-
-    pub fn paint(self, ink: Ink, text: impl Display) -> String {
-        let code = match ink {
-            Ink::Error => "1;31",
-            Ink::Warning => "1;33",
-            Ink::Gutter => "1;34",
-            Ink::Strong => "1",
-        };
-        match self {
-            Self::Plain => text.to_string(),
-            Self::Colour => format!("\x1b[{code}m{text}\x1b[0m"),
-        }
-    }
-}
-
-/// `1 step`, `2 steps`.
-pub(crate) fn plural(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// `a`, `a and b`, `a, b and c`.
-pub(crate) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
-    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
-    match items.as_slice() {
-        [most @ .., last] if !most.is_empty() => format!("{} and {last}", most.join(", ")),
-        _ => items.concat(),
-    }
-}
-
-/// `= label: text`, wrapped under its own start. Code in backticks stays on one line.
-pub(crate) fn annotation(indent: usize, label: &str, text: &str, palette: Palette) -> String {
-    let (sign, name) = (
-        palette.paint(Ink::Gutter, "="),
-        palette.paint(Ink::Strong, label),
-    );
-    let mut out = format!("{:indent$} {sign} {name}:", "");
-    let margin = indent + label.len() + 4;
-    let mut column = margin;
-    let mut in_code = false;
-    for word in text.split(|c| {
-        in_code ^= c == '`';
-        c == ' ' && !in_code
-    }) {
-        let width = 1 + word.chars().count();
-        if column + width > WIDTH && column > margin {
-            out += &format!("\n{:margin$}", "");
-            column = margin;
-        }
-        out += &format!(" {word}");
-        column += width;
-    }
-    out
-}
 
 /// A report or violation with a choice of colour.
 pub(crate) struct Painted<'a, T: ?Sized>(pub &'a T, pub Palette);
@@ -151,13 +75,24 @@ impl Display for Painted<'_, [Violation]> {
             return Ok(());
         };
         write!(f, "{}", Painted(first, palette))?;
-        if !others.is_empty() {
+        // One line can be reached from several callers, each a violation of its own.
+        let mut lines: Vec<Violation> = Vec::new();
+        for other in others {
+            let same = |line: &&mut Violation| {
+                (&line.message, line.location()) == (&other.message, other.location())
+            };
+            match lines.iter_mut().find(same) {
+                Some(line) => line.count += other.count,
+                None => lines.push(other.clone()),
+            }
+        }
+        if !lines.is_empty() {
             write!(f, "\n{}", palette.paint(Ink::Strong, "also in this step:"))?;
         }
-        for other in others.iter().take(MOST_OTHER_SITES) {
-            write!(f, "\n   {}", Brief(other))?;
+        for line in lines.iter().take(MOST_OTHER_SITES) {
+            write!(f, "\n   {}", Brief(line))?;
         }
-        match others.len().saturating_sub(MOST_OTHER_SITES) {
+        match lines.len().saturating_sub(MOST_OTHER_SITES) {
             0 => Ok(()),
             more => write!(f, "\n   and {more} more; `GPU_GUARD=warn` shows them all"),
         }

@@ -1,0 +1,84 @@
+//! Colour, wrapping and small grammar.
+
+use std::fmt::Display;
+
+const WIDTH: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Palette {
+    Plain,
+    Colour,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Ink {
+    Error,
+    Warning,
+    Gutter,
+    Strong,
+}
+
+impl Palette {
+    /// Colour on a terminal, unless `NO_COLOR` is set.
+    pub fn of(stream: &impl std::io::IsTerminal) -> Self {
+        let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+            || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+        if stream.is_terminal() && !refused {
+            Self::Colour
+        } else {
+            Self::Plain
+        }
+    }
+
+    pub fn paint(self, ink: Ink, text: impl Display) -> String {
+        let code = match ink {
+            Ink::Error => "1;31",
+            Ink::Warning => "1;33",
+            Ink::Gutter => "1;34",
+            Ink::Strong => "1",
+        };
+        match self {
+            Self::Plain => text.to_string(),
+            Self::Colour => format!("\x1b[{code}m{text}\x1b[0m"),
+        }
+    }
+}
+
+/// `1 step`, `2 steps`.
+pub(crate) fn plural(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `a`, `a and b`, `a, b and c`.
+pub(crate) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    match items.as_slice() {
+        [most @ .., last] if !most.is_empty() => format!("{} and {last}", most.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+/// `= label: text`, wrapped under its own start. Code in backticks stays on one line.
+pub(crate) fn annotation(indent: usize, label: &str, text: &str, palette: Palette) -> String {
+    let (sign, name) = (
+        palette.paint(Ink::Gutter, "="),
+        palette.paint(Ink::Strong, label),
+    );
+    let mut out = format!("{:indent$} {sign} {name}:", "");
+    let margin = indent + label.len() + 4;
+    let mut column = margin;
+    let mut in_code = false;
+    for word in text.split(|c| {
+        in_code ^= c == '`';
+        c == ' ' && !in_code
+    }) {
+        let width = 1 + word.chars().count();
+        if column + width > WIDTH && column > margin {
+            out += &format!("\n{:margin$}", "");
+            column = margin;
+        }
+        out += &format!(" {word}");
+        column += width;
+    }
+    out
+}
