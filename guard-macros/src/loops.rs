@@ -205,9 +205,8 @@ fn stepped(expression: &Expr, options: &Options, written: Span) -> TokenStream {
     };
     let begin = quote!(let mut #step = #guard.step(););
     // A panic gives this call's position, which is to be the attribute's.
-    let at = Span::call_site().located_at(written);
-    let end = quote_spanned!(written=> end);
-    let end = quote_spanned!(at=> #[allow(unreachable_code)] #step.#end(););
+    let end = quote_spanned!(written=> .end());
+    let end = quote!(#[allow(unreachable_code)] #step #end;);
     let stop = quote!({ #step.discard(); break; });
     match expression {
         Expr::ForLoop(syn::ExprForLoop {
