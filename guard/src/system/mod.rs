@@ -18,4 +18,4 @@ pub use diagnosis::{CudaVersion, Diagnosis, Finding, ParseVersionError, Problem,
 pub use examine::{diagnose, diagnose_for};
 #[cfg(feature = "cli")]
 pub(crate) use usage::usage_of_others;
-pub use usage::{Gpu, GpuUuid, Host, Process, Totals, Usage, UsageError, usage};
+pub use usage::{Gpu, GpuUuid, HostMemory, Process, Totals, Usage, UsageError, usage};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
-use super::Host;
+use super::HostMemory;
 use crate::Size;
 
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ pub(super) struct Entry {
 #[derive(Debug, Default)]
 pub(super) struct Table(pub BTreeMap<u32, Entry>);
 
-pub(super) fn read() -> Result<(Host, Table), sysinfo::Error> {
+pub(super) fn read() -> Result<(HostMemory, Table), sysinfo::Error> {
     let mut system = System::new()?;
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
     system.refresh_processes_specifics(
@@ -38,7 +38,7 @@ pub(super) fn read() -> Result<(Host, Table), sysinfo::Error> {
             };
             (pid.as_u32(), entry)
         });
-    let host = Host {
+    let host = HostMemory {
         total: system.total_memory().into(),
         available: system.available_memory().into(),
     };

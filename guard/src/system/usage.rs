@@ -15,7 +15,7 @@ use crate::driver::nvml::{self, Card};
 #[non_exhaustive]
 pub struct Usage {
     /// The machine's own memory.
-    pub host: Host,
+    pub host: HostMemory,
     /// Every GPU of the machine, whatever `CUDA_VISIBLE_DEVICES` says.
     pub gpus: Vec<Gpu>,
     /// Why `gpus` is empty, if NVML could not be asked.
@@ -30,7 +30,7 @@ pub struct Usage {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
-pub struct Host {
+pub struct HostMemory {
     /// What is installed.
     pub total: Size,
     /// What programs could still take without swapping.
@@ -137,7 +137,7 @@ fn measure(pids: &[u32], leave_out: Option<u32>) -> Result<Usage, UsageError> {
 }
 
 struct Facts {
-    host: Host,
+    host: HostMemory,
     table: Table,
     cards: Result<Vec<Card>, String>,
     /// The UUID behind each CUDA ordinal of this process.

@@ -34,7 +34,7 @@ fn machine(cards: Vec<Card>) -> Facts {
         (pid, entry)
     });
     Facts {
-        host: Host {
+        host: HostMemory {
             total: Size::gib(2),
             available: Size::gib(1),
         },
