@@ -21,8 +21,7 @@ pub(crate) const MOST_EVENTS: usize = 100_000;
 pub(crate) struct Snapshot {
     live: BTreeMap<u64, Piece>,
     history: VecDeque<Event>,
-    /// What has happened since the last step's end.
-    pending: Vec<Change>,
+    pending: Pending,
     /// Whether earlier events had to go.
     pub is_partial: bool,
 }
@@ -35,11 +34,15 @@ struct Piece {
     stack: StackId,
 }
 
-struct Change {
-    block: u64,
-    /// `None` for a free.
-    piece: Option<Piece>,
-    us: u64,
+/// What has happened since the last step's end. It counts only once another step ends.
+#[derive(Default)]
+struct Pending {
+    /// The new blocks that are still live.
+    allocated: BTreeMap<u64, Piece>,
+    /// The older blocks that no longer are.
+    freed: Vec<u64>,
+    history: VecDeque<Event>,
+    is_partial: bool,
 }
 
 struct Event {
@@ -48,54 +51,56 @@ struct Event {
     us: u64,
 }
 
+/// Adds to a history, and says whether its oldest event had to go.
+fn remember(history: &mut VecDeque<Event>, event: Event) -> bool {
+    let is_full = history.len() == MOST_EVENTS;
+    if is_full {
+        history.pop_front();
+    }
+    history.push_back(event);
+    is_full
+}
+
 impl Snapshot {
     pub fn allocate(&mut self, number: u64, address: u64, block: &Block, us: u64) {
         let Block {
             place, size, stack, ..
         } = *block;
         if !place.counts_graphs() && size > Size::ZERO {
-            self.note(Change {
-                block: number,
-                piece: Some(Piece {
-                    place,
-                    address,
-                    size,
-                    stack,
-                }),
-                us,
-            });
+            let piece = Piece {
+                place,
+                address,
+                size,
+                stack,
+            };
+            self.pending.allocated.insert(number, piece);
+            self.note(piece, false, us);
         }
     }
 
     pub fn free(&mut self, block: u64, us: u64) {
-        self.note(Change {
-            block,
-            piece: None,
-            us,
-        });
-    }
-
-    fn note(&mut self, change: Change) {
-        self.pending.push(change);
-        if self.pending.len() == MOST_EVENTS {
-            self.step_ended();
+        if let Some(piece) = self.pending.allocated.remove(&block) {
+            self.note(piece, true, us);
+        } else if let Some(&piece) = self.live.get(&block) {
+            self.pending.freed.push(block);
+            self.note(piece, true, us);
         }
     }
 
+    fn note(&mut self, piece: Piece, is_free: bool, us: u64) {
+        let pending = &mut self.pending;
+        pending.is_partial |= remember(&mut pending.history, Event { piece, is_free, us });
+    }
+
     pub fn step_ended(&mut self) {
-        for Change { block, piece, us } in self.pending.drain(..) {
-            let is_free = piece.is_none();
-            let Some(piece) = piece.or_else(|| self.live.remove(&block)) else {
-                continue;
-            };
-            if !is_free {
-                self.live.insert(block, piece);
-            }
-            if self.history.len() == MOST_EVENTS {
-                self.history.pop_front();
-                self.is_partial = true;
-            }
-            self.history.push_back(Event { piece, is_free, us });
+        let pending = &mut self.pending;
+        for block in pending.freed.drain(..) {
+            self.live.remove(&block);
+        }
+        self.live.extend(std::mem::take(&mut pending.allocated));
+        self.is_partial |= pending.is_partial;
+        for event in pending.history.drain(..) {
+            self.is_partial |= remember(&mut self.history, event);
         }
     }
 
@@ -285,5 +290,37 @@ impl Words<'_> {
             )?;
             self.frames(out, piece.stack)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::{Epoch, Marks};
+
+    #[test]
+    fn however_much_follows_the_last_step_it_changes_nothing() {
+        let block = Block {
+            place: Place::device(0),
+            size: Size::kib(4),
+            stack: StackId::NONE,
+            marks: Marks::default(),
+            epoch: Epoch(0),
+        };
+        let (mut snapshot, count) = (Snapshot::default(), MOST_EVENTS + 20_000);
+        let blocks = 1..=count as u64;
+        blocks
+            .clone()
+            .for_each(|number| snapshot.allocate(number, number, &block, 0));
+        snapshot.step_ended();
+        blocks.for_each(|number| snapshot.free(number, 1));
+        assert_eq!(
+            (snapshot.live.len(), snapshot.history.len()),
+            (count, MOST_EVENTS)
+        );
+        assert!(snapshot.is_partial && snapshot.history.iter().all(|event| !event.is_free));
+
+        snapshot.step_ended();
+        assert!(snapshot.live.is_empty() && snapshot.history.iter().all(|event| event.is_free));
     }
 }
