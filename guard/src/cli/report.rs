@@ -2,12 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::{Error, Outcome, print, remark};
 use crate::report::text::{Painted, Palette};
 use crate::trace::format::{EXTENSION, Header};
-use crate::trace::merge::Run;
+use crate::trace::merge::{Run, Selection};
 use crate::trace::page::Page;
 use crate::trace::process::Process;
 use crate::trace::reader::{self, Reader};
@@ -70,8 +70,10 @@ impl Arguments {
         [&self.html, &self.snapshot]
             .into_iter()
             .flatten()
-            .try_for_each(|out| refuse_to_replace_a_trace(out))?;
-        if self.html.is_some() && self.html == self.snapshot {
+            .try_for_each(|out| refuse_to_replace_a_trace(&resolve(out)))?;
+        if let (Some(html), Some(snapshot)) = (&self.html, &self.snapshot)
+            && is_same_file(html, snapshot)
+        {
             return Err("--html and --snapshot name the same file".into());
         }
         let mut warnings = Vec::new();
@@ -118,8 +120,12 @@ impl Arguments {
             return Err(format!("there is no trace of rank {rank}").into());
         }
 
-        let is_whole = self.rank.is_none() && self.paths.iter().any(|path| path.is_dir());
-        let run = Run::new(processes, warnings, is_whole);
+        let selection = match (self.rank, self.paths.as_slice()) {
+            (Some(_), _) => Selection::Rank,
+            (None, [path]) if !path.is_dir() => Selection::File,
+            (None, _) => Selection::Job,
+        };
+        let run = Run::new(processes, warnings, selection);
         run.all_warnings()
             .for_each(|warning| remark(format_args!("warning: {warning}")));
         if self.json {
@@ -262,6 +268,43 @@ fn refuse_to_replace_a_trace(out: &Path) -> Result<(), Error> {
         .into());
     }
     Ok(())
+}
+
+/// Where a write to `path` would land, whether or not the file and its folders exist yet.
+fn resolve(path: &Path) -> PathBuf {
+    /// As many as Linux follows.
+    const MOST_LINKS: u32 = 40;
+
+    fn walk(at: &mut PathBuf, path: &Path, links: &mut u32) {
+        for part in path.components() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir => _ = at.pop(),
+                part => at.push(part),
+            }
+            if *links < MOST_LINKS
+                && let Ok(target) = at.read_link()
+            {
+                *links += 1;
+                at.pop();
+                walk(at, &target, links);
+            }
+        }
+    }
+
+    let mut at = std::env::current_dir().unwrap_or_default();
+    walk(&mut at, path, &mut 0);
+    at
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    let (a, b) = (resolve(a), resolve(b));
+    #[cfg(unix)]
+    if let (Ok(a), Ok(b)) = (a.metadata(), b.metadata()) {
+        use std::os::unix::fs::MetadataExt;
+        return (a.dev(), a.ino()) == (b.dev(), b.ino());
+    }
+    a == b
 }
 
 fn save(

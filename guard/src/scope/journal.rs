@@ -23,7 +23,7 @@ use crate::sync::{Lock, Locked, Sight};
 use crate::trace::format::{self, How, Record, Steps, clip};
 use crate::trace::words::{Headroom, Word};
 use crate::trace::writer::{DEFAULT_LIMIT, Writer};
-use crate::{Memory, Reach, Report, Source, Violation, stack};
+use crate::{Memory, OnViolation, Reach, Report, Source, Violation, stack};
 
 static TRACING: AtomicBool = AtomicBool::new(false);
 static JOURNAL: Lock<Option<Journal>> = Lock::new(None);
@@ -364,6 +364,7 @@ pub(super) fn violation(guard: &Core, violation: &Violation) {
         file: location.and_then(|frame| Some(clip(&frame.file.as_ref()?.to_string_lossy()))),
         line: location.and_then(|frame| frame.line),
         text: clip(&violation.to_string()),
+        panics: guard.settings.on_violation == OnViolation::Panic,
     });
     write_out(|writer| writer.write_verdict(&record));
 }

@@ -75,11 +75,21 @@ pub(crate) enum Record {
     Finish {
         guard: u64,
     },
-    /// The file is full. Only `violation`, `out_of_memory` and `exit` follow.
+    /// The file is full. Only `violation`, `out_of_memory`, `exit` and more of these follow.
     Limit {
         bytes: u64,
+        #[serde(default, skip_serializing_if = "is_default")]
+        dropped: Dropped,
     },
     Exit {},
+}
+
+/// How many verdicts have so far found no room in a full file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Dropped {
+    pub violations: u32,
+    pub out_of_memory: u32,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -278,6 +288,9 @@ pub(crate) struct Violation {
     #[serde(default, skip_serializing_if = "is_default")]
     pub line: Option<u32>,
     pub text: String,
+    /// Whether the guard panics for it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub panics: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -16,13 +16,28 @@ pub(crate) struct Run {
     /// Of this JSON, not of the traces.
     version: u32,
     pub violations: u64,
+    /// Whether the verdict covers all that was asked for.
+    pub complete: bool,
     pub warnings: Vec<String>,
     pub processes: Vec<Process>,
 }
 
+/// What the traces were asked for as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Selection {
+    /// A folder or several files, which are meant to be all of a job's.
+    Job,
+    /// One file. Its job's other ranks are missing, but that needs no warning.
+    File,
+    /// One rank, whatever the others did.
+    Rank,
+}
+
 impl Run {
-    /// `is_whole` says that the traces are meant to be all of a job's.
-    pub fn new(mut processes: Vec<Process>, mut warnings: Vec<String>, is_whole: bool) -> Self {
+    /// `left_out` has a warning for each file that was passed over.
+    pub fn new(mut processes: Vec<Process>, left_out: Vec<String>, selection: Selection) -> Self {
+        let is_all_read = left_out.is_empty();
+        let mut warnings = left_out;
         processes.sort_by_key(|process| {
             (
                 process.rank.is_none(),
@@ -45,20 +60,25 @@ impl Run {
                     .to_owned(),
             );
         }
-        let expected = processes
+        let stated = processes.iter().filter_map(|process| process.ranks).max();
+        let implied = ranks.last().map_or(0, |&last| u64::from(last) + 1);
+        let expected = stated.map_or(implied, u64::from);
+        let found = ranks
             .iter()
-            .filter_map(|process| process.ranks)
-            .max()
-            .unwrap_or(0);
-        if is_whole && ranks.range(..expected).count() < expected as usize {
-            let found = name_ranks(&ranks);
+            .filter(|&&rank| u64::from(rank) < expected)
+            .count();
+        let lacks_ranks = selection != Selection::Rank && (found as u64) < expected;
+        if lacks_ranks && selection == Selection::Job {
+            let (at_least, found) = (stated.map_or("at least ", |_| ""), name_ranks(&ranks));
             warnings.push(format!(
-                "the job had {expected} ranks, and there are traces only of {found}"
+                "the job had {at_least}{expected} ranks, and there are traces only of {found}"
             ));
         }
+        let is_covered = |process: &Process| process.complete && process.has_judged();
         Self {
             version: 1,
             violations: processes.iter().map(Process::count).sum(),
+            complete: is_all_read && !lacks_ranks && processes.iter().all(is_covered),
             warnings,
             processes,
         }
@@ -127,9 +147,8 @@ impl Run {
             .filter(|process| process.count() > 0)
             .collect();
         let (count, all) = (plural(self.violations, "violation"), self.processes.len());
-        let mut reports = self.processes.iter().flat_map(|process| &process.reports);
         match (failed.len(), all) {
-            (0, _) if reports.all(|report| report.judged_steps == 0) => {
+            (0, _) if !self.processes.iter().any(Process::has_judged) => {
                 "no step was judged".to_owned()
             }
             (0, 1) => "no violations".to_owned(),
@@ -214,7 +233,7 @@ impl Display for Painted<'_, Run> {
                 .iter()
                 .map(|(text, who)| format!("{}\n{text}", from(&format!("as recorded by {who}")))),
         );
-        let is_told = matches!(run.processes.as_slice(), [only] if only.rank.is_none() && only.reports.len() == parts.len());
+        let is_told = matches!(run.processes.as_slice(), [only] if only.rank.is_none() && only.dropped == 0 && only.reports.len() == parts.len());
         if !is_told || parts.len() != 1 {
             let ink = if run.violations == 0 {
                 Ink::Strong

@@ -49,13 +49,15 @@ pub(crate) struct Process {
     pub ranks: Option<u32>,
     #[serde(skip)]
     pub started_unix_ms: u64,
-    /// Whether the trace holds the whole run.
+    /// Whether the trace holds all of the run that the options would judge.
     pub complete: bool,
     pub warnings: Vec<String>,
     /// One for each guard's name and rule: a loop that ran again and again is summed.
     pub reports: Vec<Report>,
     /// The text of the violations that the live guard found after the trace was full.
     pub after_limit: Vec<String>,
+    /// How many more it found, whose text is not kept.
+    pub dropped: u64,
     pub out_of_memory: Vec<String>,
     #[serde(skip)]
     by_name: FxHashMap<(String, Rule), usize>,
@@ -96,8 +98,11 @@ impl Process {
     }
 
     pub fn add_recorded(&mut self, text: String) {
-        self.after_limit
-            .extend((self.after_limit.len() < MOST_TEXTS).then_some(text));
+        if self.after_limit.len() < MOST_TEXTS {
+            self.after_limit.push(text);
+        } else {
+            self.dropped += 1;
+        }
     }
 
     pub fn add_out_of_memory(&mut self, text: String) {
@@ -115,6 +120,11 @@ impl Process {
             .map(|violation| violation.count)
             .sum::<u64>()
             + self.after_limit.len() as u64
+            + self.dropped
+    }
+
+    pub fn has_judged(&self) -> bool {
+        self.reports.iter().any(|report| report.judged_steps > 0)
     }
 
     pub fn label(&self) -> String {

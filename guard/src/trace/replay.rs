@@ -1,5 +1,6 @@
 //! Plays a trace to the engine, as `scope` does with a live program's events.
 
+mod gaps;
 mod guard;
 mod symbols;
 
@@ -16,8 +17,8 @@ use super::reader::{Error, Reader};
 use super::snapshot::Snapshot;
 use super::timeline::Timeline;
 use crate::engine::{Block, Entry, Epoch, Finding, Marks, Reading, StackId, StepId, Worker};
-use crate::report::text::plural;
 use crate::{Notice, Rule, Size, Spike};
+use gaps::Gaps;
 use guard::Guard;
 pub(crate) use symbols::Symbols;
 
@@ -48,8 +49,7 @@ struct Replay<'a> {
     guards: FxHashMap<u64, Rc<Guard>>,
     epoch: Epoch,
     blocks: FxHashMap<u64, Entry<Rc<Guard>>>,
-    limit: Option<Size>,
-    exited: bool,
+    gaps: Gaps,
 }
 
 pub(crate) fn replay(
@@ -66,8 +66,7 @@ pub(crate) fn replay(
         guards: FxHashMap::default(),
         epoch: Epoch(0),
         blocks: FxHashMap::default(),
-        limit: None,
-        exited: false,
+        gaps: Gaps::default(),
     };
     while let Some(record) = reader.next()? {
         replay
@@ -79,37 +78,15 @@ pub(crate) fn replay(
     let Replay {
         mut process,
         symbols,
-        limit,
-        exited,
+        gaps,
         ..
     } = replay;
-    process.complete = exited && limit.is_none() && reader.cut.is_none();
-    let warnings = [
-        limit.map(|limit| {
-            format!(
-                "the trace reached its limit of {limit}, so later steps are not judged again; \
-                 `GPU_GUARD_TRACE_LIMIT` sets the limit"
-            )
-        }),
-        match reader.cut {
-            Some(line) => Some(format!(
-                "line {line} is cut short, as by a kill or a full disk; the rest was read"
-            )),
-            None if exited || limit.is_some() => None,
-            None => Some(
-                "the trace stops before the process's exit: it was killed, or still runs"
-                    .to_owned(),
-            ),
-        },
-        reader.skipped.map(|(kind, count)| {
-            let (count, kind) = (
-                plural(count, "record"),
-                kind.escape_debug().take(40).collect::<String>(),
-            );
-            format!("skipped {count} that this gpu-guard does not know, such as `{kind}`")
-        }),
-    ];
-    process.warnings.extend(warnings.into_iter().flatten());
+    let gaps = Gaps {
+        cut: reader.cut,
+        skipped: reader.skipped,
+        ..gaps
+    };
+    gaps.tell(&mut process, overrides != Overrides::default());
     Ok((process, symbols))
 }
 
@@ -151,7 +128,10 @@ impl Replay<'_> {
             }
             // Before the limit, the replay has reached its own verdict.
             Record::Violation(violation) => {
-                if self.limit.is_some() {
+                if violation.panics {
+                    self.gaps.panicked_at = Some(violation.step);
+                }
+                if self.gaps.limit.is_some() {
                     self.process.add_recorded(violation.text);
                 }
             }
@@ -163,8 +143,10 @@ impl Replay<'_> {
                 });
             }
             Record::Finish { guard } => self.finish(&*self.guard(guard)?, true),
-            Record::Limit { bytes } => self.limit = Some(bytes.into()),
-            Record::Exit {} => self.exited = true,
+            Record::Limit { bytes, dropped } => {
+                (self.gaps.limit, self.gaps.dropped) = (Some(bytes.into()), dropped)
+            }
+            Record::Exit {} => self.gaps.exited = true,
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::merge::Run;
+use super::merge::{Run, Selection};
 use super::page::Page;
 use super::reader::Error;
 use super::replay::{Overrides, Views, replay};
@@ -26,7 +26,7 @@ fn digest(trace: &[u8], overrides: Overrides) -> Result<Run, Error> {
         .snapshot
         .unwrap()
         .write(std::io::sink(), &symbols, process.started_unix_ms)?;
-    let run = Run::new(vec![process], Vec::new(), true);
+    let run = Run::new(vec![process], Vec::new(), Selection::Job);
     assert!(page.render(&run).ends_with("</html>\n"));
     assert!(
         Painted(&run, Palette::Plain)

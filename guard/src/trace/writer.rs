@@ -10,12 +10,18 @@ use std::time::Instant;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::format::{self, Header, Record, clip};
+use super::format::{self, Dropped, Header, Record, clip};
 use crate::engine::StackId;
 use crate::report::verdicts::source;
 use crate::{Frame, Size};
 
 pub(crate) const DEFAULT_LIMIT: Size = Size::gib(1);
+
+/// With less, the stacks of one step and the text of one violation would not fit.
+const LEAST_LIMIT: Size = Size::kib(32);
+
+/// The very end is kept for the `limit` records, of which there are at most four, and `exit`.
+const TAIL: u64 = 512;
 
 /// A step with more than this in the buffer is written as it goes.
 const SPILL: usize = 1 << 20;
@@ -40,6 +46,7 @@ pub(crate) struct Writer {
     state: State,
     limit: u64,
     written: u64,
+    dropped: Dropped,
     buffer: Vec<u8>,
     /// Whether the buffer holds a record that the unnamed stacks must precede.
     awaits_names: bool,
@@ -52,6 +59,15 @@ pub(crate) struct Writer {
 impl Writer {
     /// Starts a new file in `folder`, which is made if need be.
     pub fn create(folder: &Path, limit: Size) -> io::Result<Self> {
+        let limits = [
+            ("`GPU_GUARD_TRACE_LIMIT`", limit),
+            ("`ulimit -f`", Size::bytes(largest_file())),
+        ];
+        if let Some((name, limit)) = limits.iter().find(|(_, limit)| *limit < LEAST_LIMIT) {
+            return Err(io::Error::other(format!(
+                "{name} allows {limit}, and a trace needs at least {LEAST_LIMIT}"
+            )));
+        }
         fs::create_dir_all(folder)?;
         let header = Header::of_this_process();
         let mut attempt = 1;
@@ -73,6 +89,7 @@ impl Writer {
             state: State::Recording,
             limit: limit.get().min(largest_file()),
             written: 0,
+            dropped: Dropped::default(),
             buffer: Vec::new(),
             awaits_names: false,
             stacks: FxHashSet::default(),
@@ -171,12 +188,43 @@ impl Writer {
 
     /// Writes a verdict at once, even if there is no more room for events. Write the buffer first.
     pub fn write_verdict(&mut self, record: &Record) {
-        self.write_if_room(&line(record));
+        let line = line(record);
+        if self.state == State::Stopped || self.written + line.len() as u64 + TAIL <= self.limit {
+            return self.write_if_room(&line);
+        }
+        let has_its_events = self.is_recording();
+        if has_its_events {
+            self.stop_recording();
+        }
+        let is_first = self.dropped == Dropped::default();
+        let count = match record {
+            // A replay finds it again.
+            Record::Violation(_) if has_its_events => return,
+            Record::Violation(_) => &mut self.dropped.violations,
+            _ => &mut self.dropped.out_of_memory,
+        };
+        *count = count.saturating_add(1);
+        let is_first_of_its_kind = *count == 1;
+        if is_first && self.state != State::Stopped {
+            self.warning = Some(format!(
+                "the trace {} has no room within its limit of {} for the text of this report, \
+                 and only counts those that do not fit. `GPU_GUARD_TRACE_LIMIT` sets the limit",
+                self.path.display(),
+                Size::bytes(self.limit)
+            ));
+        }
+        // The process may not live to give the total.
+        if is_first_of_its_kind {
+            self.write_limit();
+        }
     }
 
     /// Marks the file as complete. Threads that still run are no longer recorded.
     pub fn close(&mut self) {
-        self.write_verdict(&Record::Exit {});
+        if self.dropped != Dropped::default() {
+            self.write_limit();
+        }
+        self.write_if_room(&line(&Record::Exit {}));
         self.state = State::Stopped;
     }
 
@@ -196,6 +244,13 @@ impl Writer {
         let whole = lines[..room as usize]
             .iter()
             .rposition(|&byte| byte == b'\n');
+        self.write_if_room(&lines[..whole.map_or(0, |at| at + 1)]);
+        if self.is_recording() {
+            self.stop_recording();
+        }
+    }
+
+    fn stop_recording(&mut self) {
         self.state = State::Full;
         self.warning = Some(format!(
             "the trace {} has reached its limit of {}, and from here on holds only violations. \
@@ -203,8 +258,12 @@ impl Writer {
             self.path.display(),
             Size::bytes(self.limit)
         ));
-        self.write_if_room(&lines[..whole.map_or(0, |at| at + 1)]);
-        self.write_verdict(&Record::Limit { bytes: self.limit });
+        self.write_limit();
+    }
+
+    fn write_limit(&mut self) {
+        let (bytes, dropped) = (self.limit, self.dropped);
+        self.write_if_room(&line(&Record::Limit { bytes, dropped }));
     }
 
     fn write_if_room(&mut self, lines: &[u8]) {

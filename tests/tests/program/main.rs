@@ -1,6 +1,7 @@
 //! Traces and the `gpu-guard` program, with no GPU.
 
 mod bad_input;
+mod completeness;
 mod fixtures;
 mod out_of_memory;
 mod outputs;

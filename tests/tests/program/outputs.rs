@@ -9,7 +9,7 @@ use gpu_guard_tests::synthetic::Loop;
 use gpu_guard_tests::verdict::MIB;
 use serde_json::{Value, json};
 
-use crate::{items, record, scratch};
+use crate::{fixture, items, record, scratch};
 
 /// The page's size and its data.
 fn page_of(traces: &Path) -> (usize, Value) {
@@ -125,4 +125,31 @@ fn many_ranks_sites_and_long_names_stay_under_5_mb() {
         600
     );
     assert_eq!(chart["sites"][0]["growth"], (4 * MIB) as f64);
+}
+
+#[test]
+#[cfg(unix)]
+fn an_output_replaces_neither_the_other_nor_a_trace_by_another_name() {
+    let folder = scratch();
+    let at = |name: &str| folder.path().join(name);
+    std::fs::copy(fixture("version-1.jsonl"), at("trace")).unwrap();
+    let refused = |html: &str, snapshot: &str, cause: &str| {
+        let (html, snapshot) = (at(html), at(snapshot));
+        let said = report(
+            at("trace"),
+            &["--html", text(&html), "--snapshot", text(&snapshot)],
+        );
+        assert!(said.code == 2 && said.stderr.contains(cause), "{said:#?}");
+    };
+    std::os::unix::fs::symlink("x", at("link")).unwrap();
+    std::os::unix::fs::symlink(".", at("here")).unwrap();
+    for other in ["./x", "new/../x", "link", "here/x"] {
+        refused("x", other, "the same file");
+    }
+    refused("x", "new/../trace", "is a trace");
+    assert!(!at("x").exists());
+
+    std::fs::write(at("x"), "").unwrap();
+    std::fs::hard_link(at("x"), at("y")).unwrap();
+    refused("x", "y", "the same file");
 }

@@ -89,6 +89,45 @@ fn a_trace_keeps_to_its_limit_and_still_holds_later_violations() {
         ],
     );
     assert_says(&said.stderr, &["reached its limit of 64.0 KiB"]);
+    assert!(!said.stderr.contains("recorded options"));
+
+    let anew = report(recorded.file(), &["--threshold", "1GiB"]);
+    assert_eq!(anew.code, 1);
+    assert_says(&anew.stderr, &["judged under the recorded options"]);
+}
+
+#[test]
+fn a_limit_too_small_for_a_trace_is_refused() {
+    for limit in ["0", "100", "8 KiB"] {
+        let recorded = record(&[("GPU_GUARD_TRACE_LIMIT", limit)], || train(3));
+        assert!(recorded.ran.succeeded && files(recorded.folder.path()).is_empty());
+        assert_says(
+            &recorded.ran.stderr,
+            &["`GPU_GUARD_TRACE_LIMIT` allows", "at least 32.0 KiB"],
+        );
+    }
+}
+
+#[test]
+fn violations_that_find_no_room_are_still_counted() {
+    let recorded = record(&[("GPU_GUARD_TRACE_LIMIT", "32 KiB")], || {
+        train(2000);
+        (1..50).for_each(|_| train(3));
+    });
+    assert!(recorded.ran.succeeded, "{:#?}", recorded.ran);
+    assert_eq!(recorded.ran.stderr.matches("has no room").count(), 1);
+    assert!(recorded.file().metadata().unwrap().len() <= Size::kib(32).get());
+    assert_eq!(records(&recorded.file(), "exit").len(), 1);
+
+    let dropped = 50 - records(&recorded.file(), "violation").len();
+    let said = report(recorded.file(), &["--json"]);
+    assert_eq!(said.json()["violations"], 50);
+    assert_says(
+        &said.stderr,
+        &[&format!(
+            "the text of {dropped} violations after the limit was dropped"
+        )],
+    );
 }
 
 #[test]
