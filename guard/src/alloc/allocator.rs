@@ -39,7 +39,10 @@ pub trait Allocator: Sealed + Send + Sync {
         }
         let block = match (len as u64).checked_mul(size_of::<T>() as u64) {
             Some(0) => self.backend().empty(),
-            Some(bytes @ ..=LARGEST) => self.take_block(Request::new(bytes))?,
+            Some(bytes @ ..=LARGEST) => match self.take_block(Request::new(bytes)) {
+                Ok(block) => block,
+                Err(error) => return Err(error.for_user(self.backend(), Size::bytes(bytes))),
+            },
             _ => return Err(Error::overflow(len, type_name::<T>())),
         };
         Ok(Buffer::new(block, len))

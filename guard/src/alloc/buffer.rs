@@ -72,7 +72,8 @@ impl<T: Pod, B: Backend> Buffer<T, B> {
         B::zero(self)
     }
 
-    /// Copies in `values`, which must be as long as the buffer.
+    /// Copies in `values`, which must be as long as the buffer. From pinned memory, it waits for
+    /// the device. It fails while the stream is being captured.
     pub fn write(&mut self, values: &[T]) -> Result<(), Error> {
         self.check_len(values.len())?;
         B::write(self, values)

@@ -137,6 +137,11 @@ impl<B: Backend> Shared<B> {
             None => request.bytes,
         };
         drop(outgrown);
+        self.take_below(request, bytes)
+    }
+
+    /// A block of `bytes`, or, once the idle buffers have made way, of the request's size.
+    fn take_below(&self, request: Request, bytes: u64) -> Result<Block<B>, Error> {
         match self.inner.take_block(Request { bytes, ..request }) {
             Err(error) if error.is_out_of_memory() => {
                 self.clear();
@@ -229,10 +234,16 @@ impl<B: Backend> Allocator for Cache<B> {
             cache.with_state(|state| state.stats.misses += 1);
             return cache.inner.take_block(request);
         }
+        // A pool above keeps its own regions, under its own cap.
+        if request.region {
+            return cache.take_below(request, request.bytes);
+        }
         let key = self.key.map_or(Key::Site(request.site), Key::Hash);
         if let Some(loan) = cache.with_state(|state| state.hit(key, request)) {
             let mut block = Block::new(loan, cache.clone());
-            cache.reuse.recycle(self.backend(), &mut block.loan)?;
+            cache
+                .reuse
+                .prepare(self.backend(), &mut block.loan, || true)?;
             return Ok(block);
         }
         let fresh = cache.miss(key, request)?;

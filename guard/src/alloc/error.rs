@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use super::DeviceMemory;
-use crate::{Place, Size};
+use super::{Backend, DeviceMemory};
+use crate::{Place, Size, tap};
 
 /// Why an allocator refused. The allocator stays usable after each of these.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -113,6 +113,23 @@ impl Error {
             self,
             Self::CapReached { .. } | Self::Fragmented { .. } | Self::DeviceFull { .. }
         )
+    }
+
+    /// Marks the point where an error leaves the allocators, so that no adaptor can recover from it
+    /// any more. A shortage takes the size that the user asked for, and a guard explains it.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn for_user(mut self, backend: &impl Backend, size: Size) -> Self {
+        if let Self::CapReached { requested, .. }
+        | Self::Fragmented { requested, .. }
+        | Self::DeviceFull { requested, .. } = &mut self
+        {
+            *requested = size;
+            tap::failed(backend.place(), size, &self, &|| {
+                backend.device_memory().ok()
+            });
+        }
+        self
     }
 
     #[cold]

@@ -66,7 +66,7 @@ fn pointer<T>(address: u64) -> *mut T {
     ptr::with_exposed_provenance_mut(address as usize)
 }
 
-fn machine_memory() -> Option<DeviceMemory> {
+pub(crate) fn machine_memory() -> Option<DeviceMemory> {
     let text = std::fs::read_to_string("/proc/meminfo").ok()?;
     let field = |name: &str| {
         let line = text.lines().find_map(|line| line.strip_prefix(name))?;
@@ -101,7 +101,6 @@ impl Allocator for Host {
         // `Heap` would count the padding.
         let allocate = || tap::unseen(|| self.allocate(request.bytes)).ok_or(());
         let start = tap::fresh(place, requested, allocate, |&start| start).map_err(|()| {
-            tap::failed(place, requested);
             Error::DeviceFull {
                 place,
                 requested,

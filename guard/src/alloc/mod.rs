@@ -46,5 +46,7 @@ pub use cuda::{Budget, Cuda, DriverPool};
 pub use error::Error;
 pub use guarded::GuardedAllocator;
 pub use host::Host;
+#[cfg(feature = "enabled")]
+pub(crate) use host::machine_memory;
 pub use pitched::Pitched;
 pub use pool::{Level, Pool, PoolBuilder, PoolStats};

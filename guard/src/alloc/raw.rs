@@ -23,19 +23,19 @@ pub trait Sealed {}
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
     /// From 1 to [`LARGEST`].
-    pub bytes: u64,
+    pub(super) bytes: u64,
     /// The user's call.
-    pub site: &'static Location<'static>,
+    pub(super) site: &'static Location<'static>,
     /// The back end must ask the guard before it allocates.
-    pub guarded: bool,
+    pub(super) guarded: bool,
     /// A pool above will carve this block up, and report the pieces instead of the whole.
-    pub region: bool,
+    pub(super) region: bool,
 }
 
 impl Request {
     #[inline]
     #[track_caller]
-    pub fn new(bytes: u64) -> Self {
+    pub(super) fn new(bytes: u64) -> Self {
         Self {
             bytes,
             site: Location::caller(),
@@ -44,7 +44,7 @@ impl Request {
         }
     }
 
-    pub fn size(self) -> Size {
+    pub(super) fn size(self) -> Size {
         Size::bytes(self.bytes)
     }
 }
@@ -52,20 +52,20 @@ impl Request {
 /// What an [`Owner`] knows of a block that it handed out.
 #[derive(Clone, Copy, Debug)]
 pub struct Loan {
-    pub address: u64,
+    pub(super) address: u64,
     /// The size that was requested.
-    pub bytes: u64,
+    pub(super) bytes: u64,
     /// The owner's own note.
-    pub token: usize,
+    pub(super) token: usize,
     /// As in the request.
-    pub region: bool,
+    pub(super) region: bool,
     /// A CUDA graph may hold the address.
-    pub captured: bool,
+    pub(super) captured: bool,
 }
 
 impl Loan {
     #[inline]
-    pub fn new(request: Request, address: u64, token: usize) -> Self {
+    pub(super) fn new(request: Request, address: u64, token: usize) -> Self {
         Self {
             address,
             bytes: request.bytes,
@@ -91,21 +91,29 @@ enum Lender<B: Backend> {
 }
 
 /// Exclusive use of a range of memory, which returns to its owner on drop.
+///
+/// Code outside can come by one, and must not be able to change it:
+///
+/// ```compile_fail,E0616
+/// fn redirect(backend: impl gpu_guard::alloc::Backend) {
+///     backend.empty().loan.address = 8;
+/// }
+/// ```
 pub struct Block<B: Backend> {
-    pub loan: Loan,
+    pub(super) loan: Loan,
     lender: ManuallyDrop<Lender<B>>,
     /// The block was all zeros when it was handed out.
-    pub zeroed: bool,
+    pub(super) zeroed: bool,
 }
 
 impl<B: Backend> Block<B> {
     #[inline(always)]
-    pub fn new(loan: Loan, owner: Arc<dyn Owner<B>>) -> Self {
+    pub(super) fn new(loan: Loan, owner: Arc<dyn Owner<B>>) -> Self {
         Self::lent_by(loan, Lender::Other(owner))
     }
 
     #[inline(always)]
-    pub fn from_pool(loan: Loan, pool: Claim<B>) -> Self {
+    pub(super) fn from_pool(loan: Loan, pool: Claim<B>) -> Self {
         Self::lent_by(loan, Lender::Pool(pool))
     }
 
@@ -119,7 +127,7 @@ impl<B: Backend> Block<B> {
     }
 
     #[inline(always)]
-    pub fn backend(&self) -> &B {
+    pub(super) fn backend(&self) -> &B {
         match &*self.lender {
             Lender::Pool(pool) => pool.backend(),
             Lender::Other(owner) => owner.backend(),

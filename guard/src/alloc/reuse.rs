@@ -47,12 +47,18 @@ impl Reuse {
         matches!(self, Self::On)
     }
 
-    /// Prepares a block that may hold an earlier borrower's data.
-    pub fn recycle(&self, backend: &impl Backend, loan: &mut Loan) -> Result<(), Error> {
+    /// Prepares a block that may hold an earlier borrower's data. It counts as recycled only if it
+    /// `was_lent` before.
+    pub fn prepare(
+        &self,
+        backend: &impl Backend,
+        loan: &mut Loan,
+        was_lent: impl FnOnce() -> bool,
+    ) -> Result<(), Error> {
         let Self::Poisoned(count) = self else {
             return Ok(());
         };
-        count.fetch_add(1, Ordering::Relaxed);
+        count.fetch_add(was_lent().into(), Ordering::Relaxed);
         backend.fill(loan, POISON)
     }
 }

@@ -102,7 +102,9 @@ impl<S> Ledger<S> {
         self.entries.remove(&address)
     }
 
-    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
-        self.entries.values().map(|entry| &entry.block)
+    pub fn blocks(&self) -> impl Iterator<Item = (Address, &Block)> {
+        self.entries
+            .iter()
+            .map(|(&address, entry)| (address, &entry.block))
     }
 }

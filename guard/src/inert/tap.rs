@@ -1,5 +1,6 @@
 //! The twin of `watch/tap.rs` with the guard off: nothing is recorded.
 
+use crate::alloc::{DeviceMemory, Error};
 use crate::{Place, Size};
 
 #[inline]
@@ -19,7 +20,13 @@ pub(crate) fn fresh<T, E>(
 }
 
 #[inline]
-pub(crate) fn failed(_place: Place, _size: Size) {}
+pub(crate) fn failed(
+    _place: Place,
+    _size: Size,
+    _error: &Error,
+    _memory: &dyn Fn() -> Option<DeviceMemory>,
+) {
+}
 
 #[inline]
 pub(crate) fn lent(_place: Place, _address: u64, _size: Size) {}

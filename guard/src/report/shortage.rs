@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::text::{Ink, Palette, annotation, backtrace, plural};
 use super::verdicts::{Stacks, identity};
+use crate::alloc::Error;
 use crate::engine::{StackId, StepId};
 use crate::{Frame, Memory, Place, Size};
 
@@ -17,9 +18,13 @@ pub(crate) struct Shortage {
     pub place: Place,
     pub request: Size,
     pub stack: StackId,
+    /// What one of our allocators returned.
+    pub error: Option<Error>,
     pub free_of_total: Option<(Size, Size)>,
     /// The live blocks that the guard has seen, by stack.
     pub sites: Vec<(StackId, Held)>,
+    /// What is not lent of the pools' regions that hold a buffer.
+    pub unlent: Size,
     /// All that this process holds on the card.
     pub own: Option<Size>,
     /// What the driver's pool has reserved and not lent.
@@ -43,6 +48,8 @@ impl Shortage {
             place,
             request,
             stack,
+            error: None,
+            unlent: Size::ZERO,
             free_of_total: None,
             sites: Vec::new(),
             own: None,
@@ -81,7 +88,16 @@ impl Shortage {
                     format!("{free} of {total}")
                 }),
         );
+        if let Some(limit) = self.limit() {
+            note("limit", &limit);
+        }
         note("this process", &self.this_process());
+        if self.unlent > Size::ZERO {
+            note(
+                "pools",
+                &format!("{} is free between their buffers", self.unlent),
+            );
+        }
         if place.memory == Memory::Device {
             note("other processes", &self.other_processes());
         }
@@ -139,7 +155,27 @@ impl Shortage {
         }
     }
 
+    /// What refused, if it was not the device.
+    fn limit(&self) -> Option<String> {
+        match self.error.as_ref()? {
+            Error::CapReached { in_use, cap, .. } => Some(format!("{cap}, with {in_use} in use")),
+            Error::Fragmented { free, largest, .. } => Some(format!(
+                "the pool has {free} free, but its largest free block is {largest}"
+            )),
+            _ => None,
+        }
+    }
+
     fn help(&self) -> &'static str {
+        match self.error {
+            Some(Error::CapReached { .. }) => {
+                return "free what the largest sites hold, or raise the limit of the pool or budget";
+            }
+            Some(Error::Fragmented { .. }) => {
+                return "allocate long-lived buffers first, or preallocate one region";
+            }
+            _ => {}
+        }
         let Some((free, total)) = self.free_of_total else {
             return "free what the largest sites hold, or use a smaller batch";
         };

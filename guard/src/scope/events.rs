@@ -46,10 +46,14 @@ fn shard(address: Address) -> &'static Lock<Ledger<Arc<Core>>> {
 }
 
 /// Visits every live block, with the sources blinded.
-pub(super) fn each_block(mut visit: impl FnMut(&Block)) {
-    LEDGER
-        .iter()
-        .for_each(|shard| shard.0.lock().blocks().for_each(&mut visit));
+pub(super) fn each_block(mut visit: impl FnMut(Address, &Block)) {
+    LEDGER.iter().for_each(|shard| {
+        shard
+            .0
+            .lock()
+            .blocks()
+            .for_each(|(address, block)| visit(address, block))
+    });
 }
 
 #[inline(never)]

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::audience::Audience;
 use super::core::Core;
 use super::{emit, events, journal};
+use crate::alloc::{DeviceMemory, Error};
 use crate::driver::cuda::{self, Counter};
 use crate::driver::nvml;
 use crate::engine::{StackId, StepId};
@@ -32,9 +33,15 @@ impl Slot {
     }
 }
 
-/// Called inside the driver's callback, or by an allocator.
+/// Called inside the driver's callback, or by an allocator with its `error`. `memory` gives the
+/// figures that the caller knows.
 #[cold]
-pub(crate) fn failed(place: Place, size: Size) {
+pub(crate) fn failed(
+    place: Place,
+    size: Size,
+    error: Option<&Error>,
+    memory: &dyn Fn() -> Option<DeviceMemory>,
+) {
     if Sight::current() != Sight::Everything {
         return;
     }
@@ -45,63 +52,76 @@ pub(crate) fn failed(place: Place, size: Size) {
         return;
     };
     if !guard.out_of_memory.taken.swap(true, Relaxed) {
-        let shortage = measure(*step, place, size);
+        let mut shortage = measure(*step, place, size);
+        shortage.error = error.cloned();
+        if let Some(DeviceMemory { free, total }) = memory() {
+            shortage.free_of_total = Some((free, total));
+        }
         *guard.out_of_memory.untold.lock() = Some(Box::new(shortage));
     }
 }
 
-fn measure(step: StepId, place: Place, request: Size) -> Shortage {
-    let mut sites = FxHashMap::<StackId, Held>::default();
-    events::each_block(|block| {
+/// Counts the live blocks at `place` by stack. A pool's region counts as the buffers lent from it.
+fn count_sites(shortage: &mut Shortage, place: Place) {
+    let (mut held, mut lent) = (Vec::new(), Vec::new());
+    events::each_block(|address, block| {
         if block.place == place.at(Layer::Held) {
-            let held = sites.entry(block.stack).or_default();
-            held.bytes += block.size;
-            held.blocks += 1;
+            held.push((address.value, block.size, block.stack));
+        } else if block.place == place.at(Layer::Lent) {
+            lent.push((address.value, block.size, block.stack));
         }
     });
-    let mut shortage = Shortage::new(step, place, request, stack::capture());
-    shortage.sites.extend(sites);
-    match (place.memory, place.device, cuda::driver()) {
-        (Memory::Device, Some(device), Some(driver)) => {
-            let uuid = driver.uuid(device);
-            let card = nvml::cards()
-                .ok()
-                .into_iter()
-                .flatten()
-                .find(|card| Some(&card.uuid) == uuid.as_ref());
-            let memory = (driver.current_device() == Some(device))
-                .then(|| driver.memory())
-                .flatten();
-            shortage.free_of_total =
-                memory.or_else(|| card.as_ref().and_then(|card| card.free.zip(card.total)));
-            shortage.pool_idle = driver
-                .read(device, [Counter::Reserved, Counter::Used])
-                .map(|[all, used]| all - used);
-            if let Some((card, tenants)) = card
-                .as_ref()
-                .and_then(|card| Some((card, card.tenants.as_ref()?)))
-            {
-                shortage.own = tenants.get(&std::process::id()).copied().flatten();
-                shortage.others = Some(card.others());
-                let others = tenants
-                    .iter()
-                    .filter(|&(&pid, _)| pid != std::process::id());
-                shortage.others_hold = others.filter_map(|(_, &bytes)| bytes).sum();
-            }
+    lent.sort_unstable_by_key(|&(address, ..)| address);
+    let below = |limit: u64| lent.partition_point(|&(address, ..)| address < limit);
+    held.retain(|&(start, size, _)| {
+        let inside = &lent[below(start)..below(start.saturating_add(size.get()))];
+        if !inside.is_empty() {
+            shortage.unlent += size - inside.iter().map(|&(_, size, _)| size).sum::<Size>();
         }
-        (Memory::Heap | Memory::Pinned, ..) => {
-            shortage.free_of_total = kibibytes("/proc/meminfo", "MemAvailable:")
-                .zip(kibibytes("/proc/meminfo", "MemTotal:"));
-        }
-        _ => {}
+        inside.is_empty()
+    });
+    let mut sites = FxHashMap::<StackId, Held>::default();
+    for (_, size, stack) in held.into_iter().chain(lent) {
+        let site = sites.entry(stack).or_default();
+        site.bytes += size;
+        site.blocks += 1;
     }
-    shortage
+    shortage.sites.extend(sites);
 }
 
-fn kibibytes(file: &str, key: &str) -> Option<Size> {
-    let text = std::fs::read_to_string(file).ok()?;
-    let value = text.lines().find_map(|line| line.strip_prefix(key))?;
-    value.split_whitespace().next()?.parse().ok().map(Size::kib)
+fn measure(step: StepId, place: Place, request: Size) -> Shortage {
+    let mut shortage = Shortage::new(step, place, request, stack::capture());
+    count_sites(&mut shortage, place);
+    if let (Memory::Device, Some(device), Some(driver)) =
+        (place.memory, place.device, cuda::driver())
+    {
+        let uuid = driver.uuid(device);
+        let card = nvml::cards()
+            .ok()
+            .into_iter()
+            .flatten()
+            .find(|card| Some(&card.uuid) == uuid.as_ref());
+        let memory = (driver.current_device() == Some(device))
+            .then(|| driver.memory())
+            .flatten();
+        shortage.free_of_total =
+            memory.or_else(|| card.as_ref().and_then(|card| card.free.zip(card.total)));
+        shortage.pool_idle = driver
+            .read(device, [Counter::Reserved, Counter::Used])
+            .map(|[all, used]| all - used);
+        if let Some((card, tenants)) = card
+            .as_ref()
+            .and_then(|card| Some((card, card.tenants.as_ref()?)))
+        {
+            shortage.own = tenants.get(&std::process::id()).copied().flatten();
+            shortage.others = Some(card.others());
+            let others = tenants
+                .iter()
+                .filter(|&(&pid, _)| pid != std::process::id());
+            shortage.others_hold = others.filter_map(|(_, &bytes)| bytes).sum();
+        }
+    }
+    shortage
 }
 
 /// Called when a step closes, with no lock held.

@@ -13,7 +13,6 @@ use crate::driver::cupti::{self, Call, CallbackId, CuptiError, Subscription};
 use crate::engine::{Address, Marks, Space};
 use crate::place::Ordinal;
 use crate::scope::events::{self, Freeing, Via};
-use crate::scope::out_of_memory;
 use crate::sync::Sight;
 use crate::{Layer, Memory, Place, Size};
 
@@ -241,5 +240,5 @@ fn failed(driver: &Driver, kind: Kind, parameters: Parameters) {
         ),
         _ => return,
     };
-    out_of_memory::failed(place(driver, memory), Size::bytes(bytes));
+    tap::failed_below(place(driver, memory), Size::bytes(bytes));
 }

@@ -3,8 +3,10 @@
 use std::cell::Cell;
 
 use super::{CUDA_ALLOCATOR, HEAP, HOST_ALLOCATOR};
+use crate::alloc::{DeviceMemory, Error, machine_memory};
 use crate::engine::{Address, Marks};
 use crate::scope::events::{self, Via};
+use crate::scope::out_of_memory;
 use crate::sync::Sight;
 use crate::{Memory, Place, Size};
 
@@ -13,6 +15,8 @@ thread_local! {
     static SEEN_BELOW: Cell<Option<Address>> = const { Cell::new(None) };
     /// The block whose free an allocator has announced, and the driver has yet to see.
     static ANNOUNCED: Cell<Option<Address>> = const { Cell::new(None) };
+    /// A back end is taking a fresh block.
+    static IN_BACK_END: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Says that an allocator over `place` exists, so guards have something to watch there.
@@ -39,7 +43,10 @@ pub(crate) fn fresh<T, E>(
     address: impl FnOnce(&T) -> u64,
 ) -> Result<T, E> {
     SEEN_BELOW.set(None);
-    let block = allocate()?;
+    IN_BACK_END.set(true);
+    let block = allocate();
+    IN_BACK_END.set(false);
+    let block = block?;
     let address = address(&block);
     if SEEN_BELOW.take() != Some(Address::of(place, address)) {
         events::allocated(Via::Allocator, place, address, size, Marks::default());
@@ -47,9 +54,26 @@ pub(crate) fn fresh<T, E>(
     Ok(block)
 }
 
-/// Says that the driver or the heap had no room for `size` bytes.
-pub(crate) fn failed(place: Place, size: Size) {
-    crate::scope::out_of_memory::failed(place, size);
+/// Says that an allocator returns `error` to a user who asked for `size` bytes. `memory` gives the
+/// back end's figures.
+pub(crate) fn failed(
+    place: Place,
+    size: Size,
+    error: &Error,
+    memory: &dyn Fn() -> Option<DeviceMemory>,
+) {
+    out_of_memory::failed(place, size, Some(error), memory);
+}
+
+/// Says that the driver had no room for `size` bytes. An allocator's own call is left to that
+/// allocator, since an adaptor above it may yet recover.
+pub(super) fn failed_below(place: Place, size: Size) {
+    if !IN_BACK_END.get() {
+        let on_host = matches!(place.memory, Memory::Pinned);
+        out_of_memory::failed(place, size, None, &|| {
+            on_host.then(machine_memory).flatten()
+        });
+    }
 }
 
 /// Records that a pool lent a block. `place` is at `Layer::Lent`.

@@ -25,6 +25,11 @@ fn steps(reuser: fn(Trial<Host>) -> Any, written: usize) -> Result<Agreement, Co
     })
 }
 
+fn recycle_once(gpu: Trial<Host>) {
+    let pool = Pool::new(gpu).unwrap();
+    (0..2).for_each(|_| drop(pool.alloc::<u8>(1).unwrap()));
+}
+
 /// Compares a run that records `off` with one that records `on`.
 fn recording(
     tolerance: Tolerance,
@@ -33,7 +38,7 @@ fn recording(
 ) -> Result<Agreement, CompareError> {
     let mut runs = [off, on].into_iter();
     compare_caching(Host::new(), tolerance, |gpu, results| {
-        Pool::new(gpu)?.alloc::<u8>(1)?;
+        recycle_once(gpu);
         runs.next()
             .unwrap()
             .iter()
@@ -75,8 +80,9 @@ fn a_stale_read_is_named_at_its_first_difference() {
 
 #[test]
 fn the_tolerance_has_an_absolute_and_a_relative_part() {
-    let agree =
-        |off: f64, on: f64| recording(Tolerance::new(0.5, 0.01), &[&[off]], &[&[on]]).is_ok();
+    let agree = |off: f64, on: f64| {
+        recording(Tolerance::new(0.5, 0.01), &[&[off, 0.0]], &[&[on, 0.0]]).is_ok()
+    };
     assert!(agree(0.0, 0.5) && agree(-100.0, -101.5) && agree(f64::NAN, f64::NAN));
     assert!(agree(f64::INFINITY, f64::INFINITY));
     assert!(!agree(0.0, 0.6) && !agree(100.0, 101.6) && !agree(f64::INFINITY, 1.0));
@@ -120,4 +126,41 @@ fn the_computations_own_error_is_passed_on() {
         outcome.unwrap_err().to_string(),
         "the computation failed with caching off: no data"
     );
+}
+
+#[test]
+fn memory_that_was_never_lent_is_not_recycled() {
+    let outcome = compare_caching(Host::new(), Tolerance::EXACT, |gpu, results| {
+        let pool = Pool::new(gpu)?;
+        let (first, _second) = (pool.alloc_zeros::<f32>(4)?, pool.alloc::<f32>(4)?);
+        results.record("x", &first);
+        Ok(())
+    });
+    assert!(matches!(outcome, Err(CompareError::NothingRecycled)));
+}
+
+#[test]
+fn a_result_that_is_always_nan_does_not_pass() {
+    let outcome = compare_caching(Host::new(), Tolerance::EXACT, |gpu, results| {
+        recycle_once(gpu);
+        results.record("step", &[1]);
+        results.record("loss", &[f32::NAN]);
+        Ok(())
+    });
+    assert!(matches!(outcome, Err(CompareError::OnlyNan { name, .. }) if name == "loss"));
+}
+
+#[test]
+fn wide_integers_are_compared_exactly() {
+    let mut hash = u64::MAX;
+    let outcome = compare_caching(Host::new(), Tolerance::EXACT, |_, results| {
+        results.record("labels", &[i64::MIN]);
+        results.record("indices", &[usize::MAX]);
+        results.record("hash", &[hash]);
+        hash -= 1;
+        Ok(())
+    });
+    let report = outcome.unwrap_err().to_string();
+    let values = "18446744073709551615 with caching off, and 18446744073709551614";
+    assert!(report.contains(values), "{report}");
 }

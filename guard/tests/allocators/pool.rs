@@ -1,5 +1,5 @@
 use gpu_guard::Size;
-use gpu_guard::alloc::{Allocator, Backend, Buffer, Error, Host, Pool, PoolBuilder};
+use gpu_guard::alloc::{Allocator, Backend, Buffer, Cache, Error, Host, Pool, PoolBuilder};
 
 use crate::{KIB, MIB};
 
@@ -268,4 +268,79 @@ fn whichever_thread_lets_go_last_frees_the_regions() {
         });
         assert_eq!(host.device_memory().unwrap().free, Size::mib(2));
     }
+}
+
+#[test]
+fn precached_sizes_can_be_taken_in_any_order() {
+    let orders = [
+        [0, 1, 2],
+        [0, 2, 1],
+        [1, 0, 2],
+        [1, 2, 0],
+        [2, 0, 1],
+        [2, 1, 0],
+    ];
+    for sizes in [[4, 2, 0], [2, 2, 2], [3, 2, 2], [5, 1, 3], [1, 1, 4]] {
+        for (start, order) in (1..10).flat_map(|start| orders.map(|order| (start, order))) {
+            let builder = on_device(100).preallocate(Size::mib(start));
+            let pool = builder.allow_growth(false).build().unwrap();
+            pool.precache(sizes.map(Size::mib)).unwrap();
+            assert_eq!(pool.precache(sizes.map(Size::mib)), Ok(Size::ZERO));
+            drop(order.map(|index| take(&pool, sizes[index] as usize)));
+        }
+    }
+}
+
+#[test]
+fn precaching_succeeds_where_allocating_would() {
+    for builder in [on_device(100).cap(Size::mib(8)), on_device(8)] {
+        let pool = builder.build().unwrap();
+        drop(take(&pool, 6));
+        assert_eq!(pool.precache([Size::mib(8)]), Ok(Size::mib(8)));
+        drop(take(&pool, 8));
+        assert_eq!(pool.stats().misses, 1);
+    }
+    let pool = on_device(3).build().unwrap();
+    assert_eq!(pool.precache([Size::mib(3)]), Ok(Size::mib(3)));
+}
+
+#[test]
+fn a_refusal_to_precache_has_the_true_figures() {
+    let pool = on_device(100).cap(Size::mib(8)).build().unwrap();
+    drop(take(&pool, 6));
+    let message = pool.precache([Size::mib(9)]).unwrap_err().to_string();
+    assert!(
+        message.contains("9.00 MiB requested with 0 B in use"),
+        "{message}"
+    );
+    assert_eq!(held(&pool), Size::mib(6));
+    let pool = on_device(2).build().unwrap();
+    let message = pool.precache([Size::mib(3)]).unwrap_err().to_string();
+    assert!(message.starts_with("device full: 3.00 MiB"), "{message}");
+}
+
+#[test]
+fn a_request_that_fails_leaves_the_preallocation() {
+    let pool = on_device(100).preallocate(0.6).build().unwrap();
+    let _elsewhere = pool.backend().alloc::<u8>(30 * MIB).unwrap();
+    for mib in [1000, 80] {
+        assert!(pool.alloc::<u8>(mib * MIB).is_err());
+        assert_eq!(held(&pool), Size::mib(60));
+        assert!(pool.precache([Size::mib(mib as u64)]).is_err());
+        assert_eq!(held(&pool), Size::mib(60));
+    }
+    assert_eq!(take(&pool, 70).len(), 70 * MIB);
+}
+
+#[test]
+fn a_cache_below_does_not_keep_a_pools_regions() {
+    let host = Host::with_capacity(Size::mib(100));
+    let free = || host.device_memory().unwrap().free;
+    let cache = Cache::new(host.clone()).unwrap();
+    drop(cache.alloc::<u8>(99 * MIB).unwrap());
+    let pool = Pool::builder(cache).cap(Size::mib(8)).build().unwrap();
+    drop(take(&pool, 6));
+    drop(take(&pool, 8));
+    assert_eq!(free(), Size::mib(92));
+    assert_eq!((pool.trim(), free()), (Size::mib(8), Size::mib(100)));
 }

@@ -120,3 +120,22 @@ fn a_capture_survives_older_buffers_and_other_pools() {
         );
     });
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_graph_cannot_keep_the_address_of_host_values() {
+    alone(|| {
+        let context = untracked_context();
+        let stream = context.new_stream().unwrap();
+        let pool = Pool::new(Cuda::new(stream.clone())).unwrap();
+        let mut buffer = pool.alloc_from(&[5u32; 4]).unwrap();
+        let graph = capture(&stream, || {
+            buffer.zero().unwrap();
+            let refused = |result| matches!(result, Err(Error::Capturing { .. }));
+            assert!(refused(buffer.write(&[1; 4])));
+            assert!(refused(pool.alloc_from(&[1u32; 4]).map(drop)));
+        });
+        graph.launch().unwrap();
+        assert_eq!(buffer.to_host().unwrap(), [0; 4]);
+    });
+}

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cudarc::driver::CudaContext;
+use cudarc::driver::{CudaContext, DevicePtr, PushKernelArg};
 use gpu_guard::alloc::{Allocator, Cache, Cuda, Error, Pool};
 
-use crate::support::{Fill, alone, context, untracked_context};
+use crate::support::{Fill, ONE_BLOCK, alone, context, untracked_context};
 
 const SLOW: Duration = Duration::from_millis(300);
 
@@ -120,4 +120,59 @@ fn reuse_over_the_per_thread_stream_is_refused() {
         cuda.alloc_zeros::<u8>(2).unwrap().to_host().unwrap(),
         [0, 0]
     );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_write_from_pinned_memory_has_read_it_when_it_returns() {
+    alone(|| {
+        let context = context();
+        let stream = context.new_stream().unwrap();
+        let (gpu, fill) = (Cuda::new(stream.clone()), Fill::new(&context));
+        // SAFETY: it is filled before it is read.
+        let mut pinned = unsafe { context.alloc_pinned::<u32>(1 << 20) }.unwrap();
+        let values = pinned.as_mut_slice().unwrap();
+        values.fill(1);
+        let mut buffer = gpu.alloc::<u32>(values.len()).unwrap();
+        fill.launch(&stream, &mut buffer, 0, SLOW);
+        buffer.write(values).unwrap();
+        values.fill(2);
+        assert!(buffer.to_host().unwrap().iter().all(|&value| value == 1));
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_later_read_does_not_hide_an_earlier_one_from_reuse() {
+    alone(|| {
+        let context = context();
+        let [own, slow, quick] = [(); 3].map(|()| context.new_stream().unwrap());
+        let (pool, fill) = (Pool::new(Cuda::new(own)).unwrap(), Fill::new(&context));
+        let mut unrelated = pool.alloc::<u32>(4).unwrap();
+        fill.launch(&slow, &mut unrelated, 0, Duration::ZERO);
+        for second_read in ["copy", "launch", "view"] {
+            let mut seen = slow.alloc_zeros::<u32>(4).unwrap();
+            let input = pool.alloc_from(&[7u32; 4]).unwrap();
+            let address = input.address();
+            context.synchronize().unwrap();
+
+            fill.launch(&slow, &mut unrelated, 0, SLOW);
+            slow.memcpy_dtod(&input, &mut seen).unwrap();
+            match second_read {
+                "copy" => drop(input.to_host().unwrap()),
+                "view" => drop(input.slice(..).device_ptr(&quick)),
+                _ => {
+                    let mut kernel = quick.launch_builder(&fill.0);
+                    kernel.arg(&input).arg(&0u32).arg(&0u32).arg(&0u64);
+                    // SAFETY: these are the kernel's arguments, and with no length it writes nothing.
+                    unsafe { kernel.launch(ONE_BLOCK) }.unwrap();
+                }
+            }
+            drop(input);
+            let heir = pool.alloc_zeros::<u32>(4).unwrap();
+            assert_eq!(heir.address(), address);
+            context.synchronize().unwrap();
+            assert_eq!(slow.clone_dtoh(&seen).unwrap(), [7; 4], "{second_read}");
+        }
+    });
 }

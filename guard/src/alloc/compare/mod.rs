@@ -1,5 +1,6 @@
 //! The test for wrong caching: one computation, run with reuse off and then on.
 
+mod number;
 mod results;
 
 use std::fmt;
@@ -55,6 +56,10 @@ pub fn compare_caching<B: Backend>(
     if let Some(difference) = off.first_difference(&on, tolerance) {
         return Err(CompareError::Differs(difference));
     }
+    if let Some(name) = off.only_nan() {
+        let name = name.to_owned();
+        return Err(CompareError::OnlyNan { name });
+    }
     match (off.count(), recycled.load(Ordering::Relaxed)) {
         (0, _) => Err(CompareError::NothingRecorded),
         (_, 0) => Err(CompareError::NothingRecycled),
@@ -106,7 +111,7 @@ impl<B: Backend> fmt::Debug for Trial<B> {
 pub struct Agreement {
     /// The number of values compared.
     pub values: u64,
-    /// The number of buffers that were poisoned and handed out.
+    /// The number of buffers whose memory had been lent before.
     pub recycled: u64,
 }
 
@@ -141,6 +146,16 @@ pub enum CompareError {
     /// There was nothing to compare.
     #[error("the computation recorded no values; pass its outputs to `Results::record`")]
     NothingRecorded,
+
+    /// A result is NaN throughout in both runs, which would hide the poison.
+    #[error(
+        "every value of `{name}` is NaN even with caching off, so a stale read cannot show in it"
+    )]
+    #[non_exhaustive]
+    OnlyNan {
+        /// The name that the values were recorded under.
+        name: String,
+    },
 
     /// The second run tested nothing.
     #[error(

@@ -1,8 +1,10 @@
 //! What a run recorded, and how two runs differ.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::panic::Location;
 
+use super::number::{Number, Recordable};
 use crate::alloc::Error;
 use crate::tap;
 
@@ -34,9 +36,10 @@ impl Tolerance {
         }
     }
 
-    fn admits(self, off: f64, on: f64) -> bool {
+    fn admits(self, off: Number, on: Number) -> bool {
+        let (distance, off, on) = (off.distance(on), off.float(), on.float());
         if off.is_finite() {
-            (off - on).abs() <= self.absolute + self.relative * off.abs()
+            distance <= self.absolute + self.relative * off.abs()
         } else {
             off == on || (off.is_nan() && on.is_nan())
         }
@@ -51,7 +54,7 @@ pub struct Results(Vec<Record>);
 struct Record {
     name: String,
     site: &'static Location<'static>,
-    values: Vec<f64>,
+    values: Vec<Number>,
 }
 
 impl Record {
@@ -66,20 +69,30 @@ impl Results {
     }
 
     /// Records `values` under `name`. A name can be used again, say once a step.
+    ///
+    /// They are integers of up to 64 bits, or anything that is `Into<f64>`.
     #[track_caller]
-    pub fn record<T: Copy + Into<f64>>(&mut self, name: &str, values: &[T]) {
+    pub fn record<T: Recordable<Kind>, Kind>(&mut self, name: &str, values: &[T]) {
         let site = Location::caller();
         tap::unseen(|| {
             self.0.push(Record {
                 name: name.to_owned(),
                 site,
-                values: values.iter().map(|&value| value.into()).collect(),
+                values: values.iter().map(|&value| value.number()).collect(),
             });
         });
     }
 
     pub(super) fn count(&self) -> u64 {
         self.0.iter().map(|record| record.values.len() as u64).sum()
+    }
+
+    /// The first name under which there are values, and all are NaN.
+    pub(super) fn only_nan(&self) -> Option<&str> {
+        let has_number = |record: &&Record| record.values.iter().any(|v| !v.float().is_nan());
+        let sound: HashSet<&str> = self.0.iter().filter(has_number).map(|r| &*r.name).collect();
+        let filled = self.0.iter().filter(|record| !record.values.is_empty());
+        filled.map(|r| &*r.name).find(|name| !sound.contains(name))
     }
 
     /// `self` is the run without caching.
@@ -142,8 +155,8 @@ pub struct Difference {
 enum Detail {
     Value {
         index: usize,
-        off: f64,
-        on: f64,
+        off: Number,
+        on: Number,
         count: usize,
         len: usize,
     },
@@ -174,7 +187,7 @@ impl fmt::Display for Difference {
                     "   = element {index} is {off} with caching off, and {on} with it on"
                 )?;
                 writeln!(f, "   = {count} of its {len} values differ")?;
-                if on.is_nan() {
+                if on.float().is_nan() {
                     writeln!(f, "   = note: recycled buffers were filled with NaN")?;
                 }
             }

@@ -231,7 +231,7 @@ impl DriverPool {
         let (mut address, mut zero) = (0, 0u64);
         // SAFETY: the pool is alive, and it writes to a local.
         match unsafe { sys::cuMemAllocFromPoolAsync(&mut address, bytes, self.0.handle, stream) } {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => return Err(cuda.full(size)),
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => return Err(cuda.full(size).for_user(cuda, size)),
             other => other.result()?,
         }
         // SAFETY: the block was just allocated on this stream, and nothing uses it.

@@ -11,10 +11,10 @@ use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::{
     CudaSlice, CudaStream, CudaViewMut, DevicePtr, DevicePtrMut, DeviceSlice, LaunchArgs,
-    PushKernelArg, SyncOnDrop, result,
+    PushKernelArg, SyncOnDrop, result, sys,
 };
 
-use super::Cuda;
+use super::{Cuda, beside_captures};
 use crate::alloc::raw::{Block, Device};
 use crate::alloc::{Buffer, Error, Pod};
 
@@ -99,6 +99,37 @@ impl<T> Buffer<T, Cuda> {
         })
     }
 
+    /// The slice, for a read on a stream that is not known here. That read will replace the slice's
+    /// one read event, so the back end's stream, which orders reuse, waits for the event first.
+    fn tracked_for_read(&self) -> &CudaSlice<T> {
+        let Some(slice) = self.uses.slice.get() else {
+            return self.tracked();
+        };
+        let cuda = self.backend();
+        // A block that a graph may use is not reused.
+        if cuda.stream.context().is_managing_stream_synchronization()
+            && !self.uses.captured.load(Relaxed)
+        {
+            cuda.keeping_errors(|| {
+                let (_, mut read) = slice.device_ptr(&cuda.stream);
+                self.follow_last_read(&read);
+                // Nothing was read, so the event stays as it is.
+                if let SyncOnDrop::Record(target) = &mut read {
+                    *target = None;
+                }
+            });
+        }
+        slice
+    }
+
+    /// Makes the stream of `read` wait for the event that `read` is about to replace.
+    fn follow_last_read(&self, read: &SyncOnDrop) {
+        if let SyncOnDrop::Record(Some((event, stream))) = read {
+            let wait = || stream.context().record_err(stream.wait(event));
+            self.backend().keeping_errors(wait);
+        }
+    }
+
     fn tracked_mut(&mut self) -> &mut CudaSlice<T> {
         self.tracked();
         self.uses.slice.get_mut().expect("it was just made")
@@ -146,12 +177,14 @@ impl<T> Buffer<T, Cuda> {
 }
 
 /// For views, and for functions that take `&CudaSlice<T>`.
+///
+/// `buffer.clone()` therefore gives a `CudaSlice` that cudarc allocates, outside any pool or cache.
 impl<T> Deref for Buffer<T, Cuda> {
     type Target = CudaSlice<T>;
 
     fn deref(&self) -> &CudaSlice<T> {
         self.note_use();
-        self.tracked()
+        self.tracked_for_read()
     }
 }
 
@@ -172,7 +205,9 @@ impl<T> DevicePtr<T> for Buffer<T, Cuda> {
         if self.use_untracked(false) {
             return (self.address(), SyncOnDrop::Record(None));
         }
-        self.tracked().device_ptr(stream)
+        let (address, read) = self.tracked().device_ptr(stream);
+        self.follow_last_read(&read);
+        (address, read)
     }
 }
 
@@ -193,7 +228,7 @@ unsafe impl<'a, 'b: 'a, T> PushKernelArg<&'b Buffer<T, Cuda>> for LaunchArgs<'a>
         if buffer.use_untracked(false) {
             return self.arg(&buffer.block.loan.address);
         }
-        self.arg(buffer.tracked())
+        self.arg(buffer.tracked_for_read())
     }
 }
 
@@ -215,14 +250,36 @@ pub(super) fn zero<T>(buffer: &mut Buffer<T, Cuda>) -> Result<(), Error> {
 }
 
 pub(super) fn write<T: Pod>(buffer: &mut Buffer<T, Cuda>, values: &[T]) -> Result<(), Error> {
+    // The graph would keep the address of `values`, and read it at each launch.
+    if buffer.backend().capturing() {
+        return Err(Error::Capturing {
+            action: "write to a buffer from the host",
+        });
+    }
     if size_of_val(values) != 0 {
         let stream = buffer.backend().stream.clone();
         stream.context().bind_to_thread()?;
         let (address, _written) = buffer.device_ptr_mut(&stream);
-        // SAFETY: the lengths agree, and the driver stages pageable memory before it returns.
+        // SAFETY: the lengths agree, and `values` is read before it is released: the driver stages
+        // pageable memory before it returns, and any other copy is waited for.
         unsafe { result::memcpy_htod_async(address, values, stream.cu_stream()) }?;
+        if !is_pageable(values) {
+            // SAFETY: the stream is alive, and its context is current.
+            beside_captures(|| unsafe { result::stream::synchronize(stream.cu_stream()) })?;
+        }
     }
     Ok(())
+}
+
+/// Whether the driver says that it has neither pinned nor allocated this memory.
+fn is_pageable<T>(values: &[T]) -> bool {
+    let mut attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    let mut memory_type = 0u32;
+    let mut answer = (&raw mut memory_type).cast();
+    let address = values.as_ptr().addr() as u64;
+    // SAFETY: there is one attribute, whose value is an unsigned integer.
+    let status = unsafe { sys::cuPointerGetAttributes(1, &mut attribute, &mut answer, address) };
+    status.result().is_ok() && memory_type == 0
 }
 
 pub(super) fn read<T: Pod>(buffer: &Buffer<T, Cuda>, values: &mut [T]) -> Result<(), Error> {

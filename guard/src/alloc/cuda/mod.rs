@@ -85,7 +85,6 @@ impl Cuda {
     }
 
     fn full(&self, requested: Size) -> Error {
-        tap::failed(self.place(), requested);
         Error::DeviceFull {
             place: self.place(),
             requested,

@@ -96,6 +96,13 @@ impl Arena {
         self.regions.last().map_or(0, |r| r.top - r.base)
     }
 
+    /// The size of each hole and tail.
+    pub fn free_ranges(&self) -> impl Iterator<Item = u64> {
+        let holes = self.spans.iter().filter(|(_, span)| span.is_hole);
+        let tails = self.regions.iter().map(|r| r.end - r.top);
+        holes.map(|(_, hole)| hole.size).chain(tails)
+    }
+
     pub fn largest_free(&self) -> u64 {
         let holes = self.classes.highest().into_iter();
         let holes = holes.flat_map(|class| self.holes(class).map(|(_, hole)| hole.size));

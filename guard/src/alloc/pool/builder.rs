@@ -8,7 +8,7 @@ use super::{Handle, Pool, Shared, State};
 use crate::alloc::amount::Limits;
 use crate::alloc::raw::{ALIGNMENT, Device, LARGEST, Request};
 use crate::alloc::{Allocator, Amount, Error};
-use crate::{Layer, tap};
+use crate::{Layer, Size, tap};
 
 /// The settings of a [`Pool`], from [`Pool::builder`].
 #[derive(Clone, Debug)]
@@ -85,7 +85,9 @@ impl<A: Allocator + 'static> PoolBuilder<A> {
         })));
         tap::announce(place);
         let start = start.get().min(cap).next_multiple_of(ALIGNMENT);
-        pool.0.reserve(Request::new(start), start)?;
+        // No other thread has the pool yet, so `resizing` is not needed.
+        let reserved = pool.0.reserve(Request::new(start), start);
+        reserved.map_err(|error| error.for_user(&pool.0.backend, Size::bytes(start)))?;
         Ok(pool)
     }
 }

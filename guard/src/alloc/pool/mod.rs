@@ -139,7 +139,8 @@ impl<B: Backend> Shared<B> {
     fn lend_slowly(&self, request: Request) -> Result<Loan, Error> {
         let hit = self.with_state(|state| state.carve(request));
         let mut loan = hit.map_or_else(|| self.miss(request), Ok)?;
-        match self.reuse.recycle(&self.backend, &mut loan) {
+        let was_lent = move || self.with_state(|state| state.note_lent(loan));
+        match self.reuse.prepare(&self.backend, &mut loan, was_lent) {
             Ok(()) => Ok(loan),
             Err(error) => {
                 self.take_back(loan);

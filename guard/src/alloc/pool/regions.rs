@@ -11,6 +11,8 @@ pub(super) struct Region<B: Backend> {
     pub block: Block<B>,
     /// The user asked for it ahead of need.
     reserved: bool,
+    /// Where the memory that was never lent begins. Kept only while blocks are poisoned.
+    untouched: u64,
 }
 
 /// Which idle regions to release.
@@ -28,7 +30,32 @@ impl<B: Backend> State<B> {
     fn add_region(&mut self, block: Block<B>, reserved: bool) {
         self.arena.add_region(block.loan.address, block.loan.bytes);
         self.stats.held.raise(block.loan.bytes);
-        self.regions.push(Region { block, reserved });
+        self.regions.push(Region {
+            untouched: block.loan.address,
+            block,
+            reserved,
+        });
+    }
+
+    /// Notes that `loan` is lent, and says whether any of it was before.
+    pub(super) fn note_lent(&mut self, loan: Loan) -> bool {
+        let region = self.regions.iter_mut().find(|region| {
+            let Loan { address, bytes, .. } = region.block.loan;
+            (address..address + bytes).contains(&loan.address)
+        });
+        region.is_some_and(|region| {
+            let was_lent = loan.address < region.untouched;
+            region.untouched = region.untouched.max(loan.address + loan.bytes);
+            was_lent
+        })
+    }
+
+    /// The address and size of each region that the user asked for.
+    fn reservations(&self) -> Vec<(u64, u64)> {
+        let reserved = self.regions.iter().filter(|region| region.reserved);
+        reserved
+            .map(|r| (r.block.loan.address, r.block.loan.bytes))
+            .collect()
     }
 
     /// 2 MiB, doubled for each grown region that is still held. Regions that were cut short don't
@@ -44,6 +71,15 @@ fn whole_pages(bytes: u64) -> u64 {
     bytes - bytes % PAGE
 }
 
+/// Whether `refusal` shows that `bytes` would not fit even if everything were freed.
+pub(super) fn is_hopeless(refusal: &Error, bytes: u64) -> bool {
+    match *refusal {
+        Error::DeviceFull { memory, .. } => memory.is_some_and(|m| bytes > m.total.get()),
+        Error::CapReached { cap, .. } => bytes > cap.get(),
+        _ => false,
+    }
+}
+
 impl<B: Backend> Shared<B> {
     #[cold]
     pub(super) fn miss(&self, request: Request) -> Result<Loan, Error> {
@@ -56,7 +92,7 @@ impl<B: Backend> Shared<B> {
         if self.reuse.is_off() {
             return self.lend_whole(request);
         }
-        match self.grow(request) {
+        match self.keeping_reservations(request, || self.grow(request)) {
             Ok(block) => Ok(self.with_state(|state| {
                 state.add_region(block, false);
                 state.carve(request).expect("the new region fits it")
@@ -66,24 +102,55 @@ impl<B: Backend> Shared<B> {
         }
     }
 
+    /// Runs `attempt`. If it fails, the preallocated and precached regions that it released in vain
+    /// are taken again. The caller holds `resizing`.
+    pub(super) fn keeping_reservations<R>(
+        &self,
+        request: Request,
+        attempt: impl FnOnce() -> Result<R, Error>,
+    ) -> Result<R, Error> {
+        let before = self.with_state(|state| state.reservations());
+        attempt().inspect_err(|_| {
+            let after = self.with_state(|state| state.reservations());
+            let request = Request {
+                guarded: false,
+                ..request
+            };
+            for &(_, bytes) in before.iter().filter(|region| !after.contains(region)) {
+                if let Ok(block) = self.take_region(request, bytes) {
+                    self.with_state(|state| state.add_region(block, true));
+                }
+            }
+        })
+    }
+
     /// Adds a region ahead of need: of the request's size, or `preferred` if there is room for that.
+    /// The caller holds `resizing`.
     pub(super) fn reserve(&self, request: Request, preferred: u64) -> Result<Size, Error> {
         if request.bytes == 0 {
             return Ok(Size::ZERO);
         }
-        let _resizing = lock(&self.resizing);
         let taken = self.with_state(|state| match self.reuse.is_off() {
             true => state.reserved,
             false => state.held(),
         });
         let bytes = preferred.min(self.cap - taken);
         if bytes < request.bytes {
-            return Err(self.cap_reached(request, taken, self.cap));
+            return Err(match self.reuse.is_off() {
+                true => self.cap_reached(request, taken, self.cap),
+                false => self.at_limit(request, self.cap),
+            });
         }
         let block = match self.reuse.is_off() {
             true => None,
-            false => Some(self.take_region(request, bytes)?),
+            false => Some(match self.take_region(request, bytes) {
+                Err(error) if error.is_out_of_memory() && bytes > request.bytes => {
+                    self.take_region(request, request.bytes)
+                }
+                other => other,
+            }?),
         };
+        let bytes = block.as_ref().map_or(bytes, |block| block.loan.bytes);
         Ok(self.with_state(|state| {
             state.reserved = (state.reserved + bytes).min(self.cap);
             block.map_or(Size::ZERO, |block| {
@@ -116,6 +183,9 @@ impl<B: Backend> Shared<B> {
                 Err(error) if error.is_out_of_memory() => error,
                 other => return other,
             };
+            if is_hopeless(&refusal, need) {
+                return Err(refusal);
+            }
             if self.release_idle(Release::All) != 0 {
                 continue;
             }
@@ -218,7 +288,7 @@ impl<B: Backend> Shared<B> {
         result
     }
 
-    fn check_not_capturing(&self) -> Result<(), Error> {
+    pub(super) fn check_not_capturing(&self) -> Result<(), Error> {
         if !self.backend.capturing() {
             return Ok(());
         }
@@ -250,7 +320,7 @@ impl<B: Backend> Shared<B> {
         })
     }
 
-    fn at_limit(&self, request: Request, limit: u64) -> Error {
+    pub(super) fn at_limit(&self, request: Request, limit: u64) -> Error {
         self.fragmented(request, limit).unwrap_or_else(|| {
             let in_use = self.with_state(|state| state.stats.in_use.current.get());
             self.cap_reached(request, in_use, limit)
