@@ -33,7 +33,7 @@ impl Sight {
     #[inline]
     pub fn limit(self) -> Limited {
         let before = SIGHT.get();
-        SIGHT.set(before.max(self));
+        SIGHT.replace(before.max(self));
         Limited(before, PhantomData)
     }
 }
@@ -43,7 +43,7 @@ pub(crate) struct Limited(Sight, PhantomData<*const ()>);
 impl Drop for Limited {
     #[inline]
     fn drop(&mut self) {
-        SIGHT.set(self.0);
+        SIGHT.replace(self.0);
     }
 }
 

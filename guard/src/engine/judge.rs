@@ -16,7 +16,7 @@ use std::sync::Arc;
 use super::account::Account;
 use super::block::Serial;
 use super::meter::Meter;
-use super::{Block, Cause, Claim, Finding, Reading, Rules, StepId, Worker};
+use super::{Block, Cause, Claim, Finding, Reading, Rules, StepId, Worker, push_in_place};
 use crate::report::Demand;
 use crate::{Allowed, Place, Rule, Size, Usage, WarmUp};
 
@@ -130,9 +130,10 @@ impl Judge {
     pub fn begin(&mut self) -> StepId {
         self.begun += 1;
         let id = StepId(self.begun);
-        self.open.push(OpenStep {
+        let phase = self.phase();
+        push_in_place(&mut self.open, || OpenStep {
             id,
-            phase: self.phase(),
+            phase,
             forbidden: Vec::new(),
             refilled: None,
         });

@@ -40,3 +40,10 @@ pub(crate) fn level(size: Size) -> Level {
 pub(crate) fn size(level: Level) -> Size {
     Size::bytes(level.max(0).try_into().unwrap_or(u64::MAX))
 }
+
+/// `push` builds its value on the stack and then copies it, which stalls the processor for longer
+/// than the rest of an empty step takes. This makes the room first.
+#[inline]
+pub(crate) fn push_in_place<T>(list: &mut Vec<T>, make: impl FnOnce() -> T) {
+    list.extend(std::iter::once_with(make));
+}

@@ -17,26 +17,36 @@ pub(super) struct Audience {
     pub steps: SmallVec<[(Arc<Core>, StepId); 2]>,
     own: usize,
     /// The thread, if it is judged by steps that are not its own.
-    worker: Option<Worker>,
+    visitor: Option<Visitor>,
+}
+
+pub(super) struct Visitor {
+    pub worker: Worker,
     /// The reason of an `allow` on a thread that has no step of its own.
     pub allowed: Option<Arc<str>>,
 }
 
 impl Audience {
-    #[inline]
     pub fn of_this_thread() -> Self {
         let mut audience = Self::default();
+        audience.fill();
+        audience
+    }
+
+    /// The same in place, for the paths that every allocation takes.
+    #[inline]
+    pub fn fill(&mut self) {
         // A program that has taken no step needs no context on its threads.
         if super::core::epoch().0 > 0 {
-            context::with(|context| audience.gather(context));
+            context::with(|context| self.gather(context));
         }
-        audience
     }
 
     #[inline]
     fn gather(&mut self, context: &Context) {
-        self.steps
-            .extend(context.steps().map(|(core, step)| (core.clone(), step)));
+        for (guard, step) in context.steps() {
+            self.steps.push((guard.clone(), step));
+        }
         self.own = self.steps.len();
         let reaching = if self.own == 0 {
             &REACHING
@@ -86,18 +96,27 @@ impl Audience {
             self.steps.extend(unclaimed);
         }
         if self.steps.len() > self.own {
-            self.worker = Some(context.worker.clone());
-            self.allowed = context
-                .allowances()
-                .next()
-                .map(|allowance| allowance.reason.clone());
+            let allowed = context.allowances().next().map(|it| it.reason.clone());
+            self.visitor = Some(Visitor {
+                worker: context.worker.clone(),
+                allowed,
+            });
         }
     }
 
-    /// The thread, unless the step at `index` is its own.
+    /// Takes out the steps, innermost first, each with the thread unless the step is its own.
     #[inline]
-    pub fn worker(&self, index: usize) -> Option<&Worker> {
-        self.worker.as_ref().filter(|_| index >= self.own)
+    pub fn drain(&mut self) -> impl Iterator<Item = (Arc<Core>, StepId, Option<&Visitor>)> {
+        let Self {
+            steps,
+            own,
+            visitor,
+        } = self;
+        let visitor = visitor.as_ref();
+        std::iter::from_fn(move || {
+            let (guard, step) = steps.pop()?;
+            Some((guard, step, visitor.filter(|_| steps.len() >= *own)))
+        })
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Once, OnceLock};
 
-use super::audience::Audience;
+use super::audience::Visitor;
 use super::context::{self, Key};
 use super::meters::{Meters, Samples};
 use super::{emit, events, journal, out_of_memory, run};
@@ -101,11 +101,11 @@ pub(super) struct Extras {
 }
 
 impl Open {
-    /// Why an allocation is exempt, if it is. `worker` is the audience of a thread not the step's own.
+    /// Why an allocation is exempt, if it is. `visitor` is its thread, unless that is the step's own.
     #[inline]
-    pub fn exemption<'a>(&'a self, worker: Option<&'a Audience>) -> Option<&'a Arc<str>> {
+    pub fn exemption<'a>(&'a self, visitor: Option<&'a Visitor>) -> Option<&'a Arc<str>> {
         self.allowed.as_ref().or_else(|| {
-            worker?
+            visitor?
                 .allowed
                 .as_ref()
                 .or_else(|| self.extras.as_ref()?.awaited.last())

@@ -62,7 +62,8 @@ pub(crate) fn allocated(via: Via, place: Place, address: u64, size: Size, marks:
         return;
     }
     let _blind = Sight::Nothing.limit();
-    let mut audience = Audience::of_this_thread();
+    let mut audience = Audience::default();
+    audience.fill();
     let epoch = core::epoch();
     // Device blocks get a stack outside steps too, to explain an out-of-memory error.
     let explains =
@@ -72,21 +73,25 @@ pub(crate) fn allocated(via: Via, place: Place, address: u64, size: Size, marks:
     } else {
         StackId::NONE
     };
-    let mut block = Block {
-        place,
-        size,
-        stack,
-        marks,
-        epoch,
+    let mut entry = Entry {
+        block: Block {
+            place,
+            size,
+            stack,
+            marks,
+            epoch,
+        },
+        claims: SmallVec::new(),
+        number: None,
     };
+    let Entry { block, claims, .. } = &mut entry;
     if audience.steps.is_empty() && explains {
-        audience::note_unjudged(&block);
+        audience::note_unjudged(block);
     }
-    let mut claims = SmallVec::new();
     let mut excused = SmallVec::<[_; 1]>::new();
     let mut workers = SmallVec::<[_; 1]>::new();
     let mut turn = journal::turn();
-    for (index, (guard, step)) in std::mem::take(&mut audience.steps).into_iter().enumerate() {
+    for (guard, step, visitor) in audience.drain() {
         if via == Via::Driver && guard.settings.watch == Watch::Counters {
             continue;
         }
@@ -102,11 +107,11 @@ pub(crate) fn allocated(via: Via, place: Place, address: u64, size: Size, marks:
         let Some(open) = open.iter().find(|open| open.step == step) else {
             continue;
         };
-        let worker = audience.worker(index);
-        if let Some(reason) = open.exemption(worker.and(Some(&audience))) {
-            judge.allow(reason, &block);
+        let worker = visitor.map(|visitor| &visitor.worker);
+        if let Some(reason) = open.exemption(visitor) {
+            judge.allow(reason, block);
             excused.push((guard.id, reason.clone()));
-        } else if let Some(claim) = judge.allocate(step, &block, worker) {
+        } else if let Some(claim) = judge.allocate(step, block, worker) {
             drop(state);
             if let Some(worker) = worker {
                 workers.push((guard.id, worker));
@@ -115,17 +120,13 @@ pub(crate) fn allocated(via: Via, place: Place, address: u64, size: Size, marks:
         }
     }
     block.marks.allowed = !excused.is_empty();
-    let mut entry = Entry {
-        block,
-        claims,
-        number: None,
-    };
+
     turn.allocated(address, &mut entry, &excused, &workers);
     drop(turn);
     let address = Address::of(place, address);
     let stale = shard(address).lock().insert(address, entry);
     if let Some(stale) = stale {
-        release(stale, &Audience::default());
+        release(&stale, &Audience::default());
     }
 }
 
@@ -159,7 +160,9 @@ impl Freeing {
         let _blind = Sight::Nothing.limit();
         let Self(address, entry) = self;
         if freed {
-            release(entry, &Audience::of_this_thread());
+            let mut audience = Audience::default();
+            audience.fill();
+            release(&entry, &audience);
         } else {
             shard(address).lock().insert(address, entry);
         }
@@ -180,7 +183,7 @@ pub(crate) fn freed_unknown(identify: impl FnOnce() -> Option<(Place, Size)>) {
             epoch: Epoch(0),
         };
         release(
-            Entry {
+            &Entry {
                 number: None,
                 block,
                 claims: SmallVec::new(),
@@ -191,9 +194,9 @@ pub(crate) fn freed_unknown(identify: impl FnOnce() -> Option<(Place, Size)>) {
 }
 
 #[inline]
-fn release(entry: Entry<Arc<Core>>, audience: &Audience) {
+fn release(entry: &Entry<Arc<Core>>, audience: &Audience) {
     let mut turn = journal::turn();
-    turn.freed(&entry, audience);
+    turn.freed(entry, audience);
     entry.release(&audience.steps);
 }
 
@@ -203,9 +206,7 @@ pub(crate) fn admit(place: Place, size: Size) {
     if Sight::current() != Sight::Everything || std::thread::panicking() {
         return;
     }
-    let audience = Audience::of_this_thread();
-    for (index, (guard, step)) in audience.steps.iter().enumerate().rev() {
-        let worker = audience.worker(index);
+    for (guard, step, visitor) in Audience::of_this_thread().drain() {
         let panics = guard.settings.on_violation == OnViolation::Panic;
         if !panics || !guard.settings.rules.forbids(place, size) {
             continue;
@@ -221,21 +222,21 @@ pub(crate) fn admit(place: Place, size: Size) {
         let mut turn = journal::turn();
         let mut state = guard.state.lock();
         let judged = state
-            .open(*step)
-            .is_some_and(|open| open.exemption(worker.and(Some(&audience))).is_none());
+            .open(step)
+            .is_some_and(|open| open.exemption(visitor).is_none());
         let finding = state
             .judge
             .as_mut()
             .filter(|_| judged)
-            .and_then(|judge| judge.refuse(*step, &block));
+            .and_then(|judge| judge.refuse(step, &block));
         if finding.is_some() {
-            turn.refusing(guard, *step, &block);
+            turn.refusing(&guard, step, &block);
         }
         drop(state);
         drop(turn);
         drop(blind);
         if let Some(finding) = finding {
-            guard.refuse(finding, worker.is_some());
+            guard.refuse(finding, visitor.is_some());
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::context::{self, Context, Frame};
 use super::core::{Core, Open, State};
 use super::{emit, journal, out_of_memory};
-use crate::engine::{GuardId, StepId};
+use crate::engine::{GuardId, StepId, push_in_place};
 use crate::{OnViolation, Reach, Threads, watch};
 
 /// The steps after the warm-up in which the driver's pool is checked for refills.
@@ -63,7 +63,7 @@ impl Step {
                 .allowances()
                 .find(|allowance| guard.id <= allowance.newest);
             let (thread, allowed) = (Some(context.key), allowance.map(|it| it.reason.clone()));
-            state.open.push(Open {
+            push_in_place(&mut state.open, || Open {
                 step,
                 thread,
                 task,
@@ -79,7 +79,7 @@ impl Step {
             drop(state);
             drop(turn);
             let id = guard.id;
-            context.frames.push(Frame::Step(guard, step));
+            push_in_place(&mut context.frames, || Frame::Step(guard, step));
             Some((id, step))
         });
         Self(step.flatten())

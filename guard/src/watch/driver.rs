@@ -52,7 +52,7 @@ pub(crate) fn access() -> Option<&'static Access> {
 /// Whether this thread's allocations check if the driver's pool had to refill, which costs time.
 #[inline]
 pub(crate) fn probe_refills(probe: bool) {
-    PROBING.set(probe);
+    PROBING.replace(probe);
 }
 
 unsafe extern "system" fn callback(
@@ -113,7 +113,7 @@ fn entering(driver: &Driver, kind: Kind, parameters: Parameters, scratch: Option
             if freeing.is_none() && !announced {
                 events::freed_unknown(|| driver.block_at(address().value));
             }
-            FREEING.set(freeing.map(ManuallyDrop::new));
+            FREEING.replace(freeing.map(ManuallyDrop::new));
         }
         Kind::Destroy => FREEING.set(Freeing::begin(address()).map(ManuallyDrop::new)),
         Kind::Release => mapping::releasing(parameters.word(0)),

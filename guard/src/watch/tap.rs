@@ -42,10 +42,10 @@ pub(crate) fn fresh<T, E>(
     allocate: impl FnOnce() -> Result<T, E>,
     address: impl FnOnce(&T) -> u64,
 ) -> Result<T, E> {
-    SEEN_BELOW.set(None);
-    IN_BACK_END.set(true);
+    SEEN_BELOW.replace(None);
+    IN_BACK_END.replace(true);
     let block = allocate();
-    IN_BACK_END.set(false);
+    IN_BACK_END.replace(false);
     let block = block?;
     let address = address(&block);
     if SEEN_BELOW.take() != Some(Address::of(place, address)) {
@@ -85,7 +85,7 @@ pub(crate) fn lent(place: Place, address: u64, size: Size) {
 pub(crate) fn freeing(place: Place, address: u64) {
     let address = Address::of(place, address);
     if events::freed(address) {
-        ANNOUNCED.set(Some(address));
+        ANNOUNCED.replace(Some(address));
     }
 }
 
@@ -99,7 +99,7 @@ pub(crate) fn unseen<R>(work: impl FnOnce() -> R) -> R {
 pub(super) fn seen_below(via: Via, place: Place, address: u64, size: Size, marks: Marks) {
     if Sight::current() == Sight::Everything {
         events::allocated(via, place, address, size, marks);
-        SEEN_BELOW.set(Some(Address::of(place, address)));
+        SEEN_BELOW.replace(Some(Address::of(place, address)));
     }
 }
 
