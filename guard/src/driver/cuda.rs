@@ -90,6 +90,7 @@ macro_rules! call {
 mod trial;
 
 /// The driver, if this machine has one.
+#[inline]
 pub(crate) fn driver() -> Option<&'static Driver> {
     static DRIVER: OnceLock<Option<Driver>> = OnceLock::new();
     let name = if cfg!(windows) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::block::SiteIndex;
 use super::judge::Phase;
 use super::rise::Rises;
 use super::site::Moments;
@@ -23,7 +24,8 @@ pub(super) struct Account {
     ceiling: Option<(Level, StepId)>,
     rises: Rises,
     open: Vec<Tally>,
-    sites: FxHashMap<StackId, Site>,
+    sites: Vec<Site>,
+    by_stack: FxHashMap<StackId, SiteIndex>,
     now: Moments,
 }
 
@@ -53,28 +55,47 @@ impl Account {
             ceiling: Some((0, StepId(0))),
             rises: Rises::default(),
             open: Vec::new(),
-            sites: FxHashMap::default(),
+            sites: Vec::new(),
+            by_stack: FxHashMap::default(),
             now: Moments::default(),
         }
     }
 
+    #[inline]
     fn tally(&mut self, step: StepId) -> &mut Tally {
-        let index = self
-            .open
-            .iter()
-            .position(|tally| tally.step == step)
-            .unwrap_or_else(|| {
-                self.now.start += 1;
-                self.now.peak += 1;
-                self.open.push(Tally {
-                    step,
-                    ..Tally::default()
-                });
-                self.open.len() - 1
-            });
+        let known = self.open.iter().position(|tally| tally.step == step);
+        let index = known.unwrap_or_else(|| self.add_tally(step));
         &mut self.open[index]
     }
 
+    #[cold]
+    fn add_tally(&mut self, step: StepId) -> usize {
+        self.now.start += 1;
+        self.now.peak += 1;
+        self.open.push(Tally {
+            step,
+            ..Tally::default()
+        });
+        self.open.len() - 1
+    }
+
+    #[cold]
+    fn add_site(&mut self, stack: StackId, step: StepId) -> SiteIndex {
+        // There are no more sites than stacks, whose numbers are as wide.
+        let index = SiteIndex(self.sites.len() as u32);
+        self.sites.push(Site::new(stack, step));
+        self.by_stack.insert(stack, index);
+        index
+    }
+
+    /// The site of a stack, which is new if this is the first step in which it allocates.
+    #[inline]
+    pub fn site(&mut self, stack: StackId, step: StepId) -> SiteIndex {
+        let known = self.by_stack.get(&stack).copied();
+        known.unwrap_or_else(|| self.add_site(stack, step))
+    }
+
+    #[inline]
     pub fn allocate(&mut self, block: &Block, claim: Claim, phase: Phase, worker: Option<&Worker>) {
         let bytes = level(block.size);
         let tally = self.tally(claim.step);
@@ -88,14 +109,14 @@ impl Account {
         if phase != Phase::Steady {
             self.rises.allocate(claim, bytes, reached);
         }
-        let site = self.sites.entry(block.stack);
-        let site = site.or_insert_with(|| Site::new(block.stack, claim.step));
+        let site = &mut self.sites[claim.site.0 as usize];
         site.note(self.now);
         site.allocate(block, claim.step, phase == Phase::WarmUp, worker);
         self.now.peak += u64::from(is_peak);
     }
 
     /// `during` is the open step whose level the free lowers, if its own step has ended.
+    #[inline]
     pub fn free(&mut self, block: &Block, claim: Claim, during: Option<StepId>) {
         let bytes = level(block.size);
         self.live -= bytes;
@@ -113,10 +134,9 @@ impl Account {
             tally.height -= bytes;
         }
         self.rises.free(claim);
-        if let Some(site) = self.sites.get_mut(&block.stack) {
-            site.note(self.now);
-            site.free(block);
-        }
+        let site = &mut self.sites[claim.site.0 as usize];
+        site.note(self.now);
+        site.free(block);
     }
 
     pub fn free_from_before(&mut self, block: &Block, step: StepId) {
@@ -149,7 +169,7 @@ impl Account {
 
     /// Adds a step that has just closed to the baseline.
     pub fn learn(&mut self, step: StepId, phase: Phase) {
-        for site in self.sites.values_mut() {
+        for site in &mut self.sites {
             site.note(self.now);
             let transient = site.at_peak.bytes - site.at_start.bytes.max(site.live.bytes);
             site.baseline_rise = site.baseline_rise.max(transient);
@@ -191,7 +211,7 @@ impl Account {
     pub fn rebase(&mut self, step: StepId) {
         self.ceiling = Some((self.figure(), step));
         self.recent_offset = 0;
-        for site in self.sites.values_mut() {
+        for site in &mut self.sites {
             (site.baseline, site.settled) = (site.live, site.live);
         }
     }
@@ -199,14 +219,14 @@ impl Account {
     pub fn rearm(&mut self) {
         self.ceiling = None;
         self.rises = Rises::default();
-        for site in self.sites.values_mut() {
+        for site in &mut self.sites {
             site.baseline_rise = 0;
         }
     }
 
     pub fn sites(&mut self) -> Arc<[Site]> {
-        self.sites.values_mut().for_each(|site| site.note(self.now));
-        let mut sites: Vec<Site> = self.sites.values().cloned().collect();
+        self.sites.iter_mut().for_each(|site| site.note(self.now));
+        let mut sites = self.sites.clone();
         sites.sort_by_key(|site| site.stack);
         sites.into()
     }

@@ -87,7 +87,17 @@ pub(crate) struct Block {
 pub(crate) struct Claim {
     pub step: StepId,
     pub serial: Serial,
+    pub account: AccountIndex,
+    pub site: SiteIndex,
 }
+
+/// An account's position among its guard's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct AccountIndex(pub u32);
+
+/// A site's position in its account.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SiteIndex(pub u32);
 
 /// A guard numbers its blocks in the order of their allocation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::account::Account;
-use super::block::Serial;
+use super::block::{AccountIndex, Serial};
 use super::meter::Meter;
 use super::{Block, Cause, Claim, Finding, Reading, Rules, StepId, Worker, push_in_place};
 use crate::report::Demand;
@@ -165,6 +165,7 @@ impl Judge {
     }
 
     /// Counts a block, if `step` is open. `worker` is the thread, if it is not the step's own.
+    #[inline]
     pub fn allocate(
         &mut self,
         step: StepId,
@@ -178,31 +179,23 @@ impl Judge {
                 open.refilled = Some(block.place);
             }
             if self.rules.forbids(block.place, block.size) && !block.marks.shrunk {
-                let same = |first: &Block| (first.place, first.stack) == (block.place, block.stack);
-                match open.forbidden.iter_mut().find(|(first, _)| same(first)) {
-                    Some((_, count)) => *count += 1,
-                    None => open.forbidden.push((*block, 1)),
-                }
+                open.forbid(block);
             }
         }
+        let serial = self.next_serial;
+        self.next_serial.0 += 1;
+        if phase != Phase::Steady {
+            self.record_take(block, serial, phase);
+        }
+        let index = self.account_index(block.place);
+        let account = &mut self.accounts[index];
         let claim = Claim {
             step,
-            serial: self.next_serial,
+            serial,
+            account: AccountIndex(index as u32),
+            site: account.site(block.stack, step),
         };
-        self.next_serial.0 += 1;
-        if phase != Phase::Steady && !block.place.counts_graphs() {
-            self.record(Demand::Take {
-                block: claim.serial.0,
-                place: block.place,
-                size: block.size,
-            });
-            if phase == Phase::WarmUp {
-                self.warm_up.allocations += 1;
-                self.warm_up.bytes += block.size;
-            }
-        }
-        self.account(block.place)
-            .allocate(block, claim, phase, worker);
+        account.allocate(block, claim, phase, worker);
         Some(claim)
     }
 
@@ -217,6 +210,7 @@ impl Judge {
     }
 
     /// Frees one of the guard's blocks. `during` is the step open on the freeing thread, if any.
+    #[inline]
     pub fn free(&mut self, block: &Block, claim: Claim, during: Option<StepId>) {
         let during = match self.open.as_slice() {
             [only] => Some(only.id),
@@ -227,7 +221,7 @@ impl Judge {
                 block: claim.serial.0,
             });
         }
-        self.account(block.place).free(block, claim, during);
+        self.accounts[claim.account.0 as usize].free(block, claim, during);
     }
 
     /// Frees a block from before the guard, which offsets what `step` keeps.
@@ -352,15 +346,40 @@ impl Judge {
     }
 
     fn account(&mut self, place: Place) -> &mut Account {
+        let index = self.account_index(place);
+        &mut self.accounts[index]
+    }
+
+    #[inline(always)]
+    fn account_index(&mut self, place: Place) -> usize {
         let known = self
             .accounts
             .iter()
             .position(|account| account.place == place);
-        let index = known.unwrap_or_else(|| {
-            self.accounts.push(Account::new(place));
-            self.accounts.len() - 1
+        known.unwrap_or_else(|| self.add_account(place))
+    }
+
+    #[cold]
+    fn add_account(&mut self, place: Place) -> usize {
+        self.accounts.push(Account::new(place));
+        self.accounts.len() - 1
+    }
+
+    #[cold]
+    fn record_take(&mut self, block: &Block, serial: Serial, phase: Phase) {
+        let Block { place, size, .. } = *block;
+        if place.counts_graphs() {
+            return;
+        }
+        self.record(Demand::Take {
+            block: serial.0,
+            place,
+            size,
         });
-        &mut self.accounts[index]
+        if phase == Phase::WarmUp {
+            self.warm_up.allocations += 1;
+            self.warm_up.bytes += size;
+        }
     }
 
     #[cold]
@@ -438,6 +457,14 @@ impl Judge {
 }
 
 impl OpenStep {
+    #[cold]
+    fn forbid(&mut self, block: &Block) {
+        let same = |first: &Block| (first.place, first.stack) == (block.place, block.stack);
+        match self.forbidden.iter_mut().find(|(first, _)| same(first)) {
+            Some((_, count)) => *count += 1,
+            None => self.forbidden.push((*block, 1)),
+        }
+    }
     fn allocations(&self) -> Vec<(Place, Cause)> {
         let forbidden = self.forbidden.iter();
         forbidden

@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Address, Block, Claim, Epoch, GuardId, Judge, StepId};
+use super::{Address, Block, Claim, Epoch, GuardId, Judge, Marks, StackId, StepId};
+use crate::{Place, Size};
 
 /// A handle on a guard: behind a lock in a live program, plain in a replay.
 pub(crate) trait Seat: Clone {
@@ -26,27 +27,51 @@ pub(crate) struct Entry<S> {
 }
 
 impl<S: Seat> Entry<S> {
+    #[inline]
+    pub fn new(block: Block) -> Self {
+        Self {
+            block,
+            claims: SmallVec::new(),
+            number: None,
+        }
+    }
+
+    /// A block from before every guard, of which nothing else is known.
+    pub fn from_before(place: Place, size: Size) -> Self {
+        Self::new(Block {
+            place,
+            size,
+            stack: StackId::NONE,
+            marks: Marks::default(),
+            epoch: Epoch(0),
+        })
+    }
     /// Tells every guard concerned that the block was freed. `during` are the steps that the
     /// freeing thread's allocations would belong to.
     #[inline]
-    pub fn release(&self, during: &[(S, StepId)]) {
+    pub fn release<'a>(&self, during: impl Iterator<Item = (&'a S, StepId)> + Clone)
+    where
+        S: 'a,
+    {
+        let mut steps = during.clone();
         // Most blocks are freed in the step that made them, with no other guard concerned.
-        if let ([(seat, claim)], [(open, step)]) = (&self.claims[..], during)
+        if let ([(seat, claim)], Some((open, step)), None) =
+            (&self.claims[..], steps.next(), steps.next())
             && seat.id() == open.id()
             && seat.visit(|judge, heirs| {
                 let judge = judge.filter(|_| heirs.is_empty());
                 judge
-                    .map(|judge| judge.free(&self.block, *claim, Some(*step)))
+                    .map(|judge| judge.free(&self.block, *claim, Some(step)))
                     .is_some()
             })
         {
             return;
         }
-        self.release_to_all(during);
+        self.release_to_all(&during.collect::<SmallVec<[_; 2]>>());
     }
 
     #[inline(never)]
-    fn release_to_all(&self, during: &[(S, StepId)]) {
+    fn release_to_all(&self, during: &[(&S, StepId)]) {
         let step_of = |seat: &S| {
             let mut steps = during.iter();
             steps
@@ -82,7 +107,8 @@ impl<S: Seat> Entry<S> {
 
 #[derive(Debug)]
 pub(crate) struct Ledger<S> {
-    entries: FxHashMap<Address, Entry<S>>,
+    /// Boxed, since an entry is moved several times on its way in and out.
+    entries: FxHashMap<Address, Box<Entry<S>>>,
 }
 
 impl<S> Ledger<S> {
@@ -94,11 +120,13 @@ impl<S> Ledger<S> {
 
     /// Returns the entry that had the address. Its free went unseen, as when a context is
     /// destroyed, so the caller releases it now.
-    pub fn insert(&mut self, address: Address, entry: Entry<S>) -> Option<Entry<S>> {
+    #[inline]
+    pub fn insert(&mut self, address: Address, entry: Box<Entry<S>>) -> Option<Box<Entry<S>>> {
         self.entries.insert(address, entry)
     }
 
-    pub fn remove(&mut self, address: Address) -> Option<Entry<S>> {
+    #[inline]
+    pub fn remove(&mut self, address: Address) -> Option<Box<Entry<S>>> {
         self.entries.remove(&address)
     }
 

@@ -144,7 +144,9 @@ fn engine(program: &Program) -> Vec<Vec<Verdict>> {
                     });
                 }
                 Op::Free(_) if live.is_empty() => {}
-                Op::Free(index) => live.remove(index.index(live.len())).release(open),
+                Op::Free(index) => live
+                    .remove(index.index(live.len()))
+                    .release(open.iter().map(|(seat, step)| (seat, *step))),
             }
         }
     };

@@ -62,32 +62,34 @@ pub(super) struct Moments {
     pub peak: u64,
 }
 
+/// In this order, a steady step's allocations and frees touch only the first few cache lines.
 #[derive(Clone, Debug, Default)]
+#[repr(C, align(64))]
 pub(crate) struct Site {
-    pub stack: StackId,
     pub live: Holding,
-    /// What it held when the account's level was last set.
-    pub baseline: Holding,
-    /// What it held at the end of the baseline, which need not be the step that set the level.
-    pub settled: Holding,
+    noted: Moments,
+    pub allocations: u64,
+    pub last_size: Size,
     /// What it held at the start and at the peak of the latest step.
     pub at_start: Holding,
     pub at_peak: Holding,
-    /// The most that it added to the peak of a baseline step and freed again.
-    pub baseline_rise: Level,
+    /// What it held when the account's level was last set.
+    pub baseline: Holding,
     /// The step since which it has held more than `baseline`.
     pub rising_since: StepId,
+    pub later_sizes: Few<Size>,
+    pub captured: bool,
+    pub stack: StackId,
+    /// What it held at the end of the baseline, which need not be the step that set the level.
+    pub settled: Holding,
+    /// The most that it added to the peak of a baseline step and freed again.
+    pub baseline_rise: Level,
     pub first_step: StepId,
-    pub allocations: u64,
-    pub last_size: Size,
     /// Everything that it allocated in the warm-up, and how many of those blocks outlived it.
     pub warm_up: Holding,
     pub warm_up_kept: u64,
     pub warm_up_sizes: Few<Size>,
-    pub later_sizes: Few<Size>,
     pub workers: Few<Worker>,
-    pub captured: bool,
-    noted: Moments,
 }
 
 impl Site {
@@ -100,6 +102,7 @@ impl Site {
         }
     }
 
+    #[inline]
     pub(super) fn note(&mut self, now: Moments) {
         if self.noted.start != now.start {
             self.at_start = self.live;
@@ -110,6 +113,7 @@ impl Site {
         self.noted = now;
     }
 
+    #[inline]
     pub(super) fn allocate(
         &mut self,
         block: &Block,
@@ -127,7 +131,9 @@ impl Site {
         self.live += added;
         self.allocations += 1;
         let is_repeat = std::mem::replace(&mut self.last_size, block.size) == block.size;
-        self.captured |= block.marks.captured;
+        if block.marks.captured {
+            self.captured = true;
+        }
         if warming_up {
             self.warm_up += added;
             self.warm_up_sizes.add(&block.size);
@@ -139,6 +145,7 @@ impl Site {
         }
     }
 
+    #[inline]
     pub(super) fn free(&mut self, block: &Block) {
         self.live.bytes -= level(block.size);
         self.live.blocks = self.live.blocks.saturating_sub(1);

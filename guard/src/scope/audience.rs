@@ -5,69 +5,93 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-use super::context::{self, Context};
-use super::core::{Core, GUARDS, REACHING, REACHING_ALL};
+use super::context::{self, Context, Frame};
+use super::core::{self, Core, GUARDS, REACHING, REACHING_ALL};
 use crate::engine::{Block, StepId, Worker};
 use crate::report::verdicts::notices;
 use crate::{Layer, Memory, NoticeKind, Reach, Threads};
 
-#[derive(Default)]
-pub(super) struct Audience {
-    /// The thread's own steps, and then those of other threads.
-    pub steps: SmallVec<[(Arc<Core>, StepId); 2]>,
-    own: usize,
-    /// The thread, if it is judged by steps that are not its own.
-    visitor: Option<Visitor>,
+#[derive(Clone, Copy, Default)]
+pub(super) struct Audience<'a> {
+    /// These hold the thread's own steps.
+    frames: &'a [Frame],
+    visitor: Option<&'a Visitor>,
 }
 
+/// A thread that is judged by steps that are not its own.
 pub(super) struct Visitor {
+    steps: SmallVec<[(Arc<Core>, StepId); 2]>,
     pub worker: Worker,
     /// The reason of an `allow` on a thread that has no step of its own.
     pub allowed: Option<Arc<str>>,
 }
 
-impl Audience {
-    pub fn of_this_thread() -> Self {
-        let mut audience = Self::default();
-        audience.fill();
-        audience
-    }
+/// Runs `work` with the calling thread's audience. Call it with the sources blinded.
+#[inline]
+pub(super) fn with<R>(work: impl FnOnce(Audience) -> R) -> R {
+    let work = |context: Option<&Context>| {
+        let frames = context.map_or(&[][..], |context| &context.frames);
+        let visitor = context
+            .filter(|context| may_visit(context))
+            .and_then(Visitor::of);
+        work(Audience {
+            frames,
+            visitor: visitor.as_deref(),
+        })
+    };
+    // A program that has taken no step needs no context on its threads.
+    context::read_if(core::epoch().0 > 0, work)
+}
 
-    /// The same in place, for the paths that every allocation takes.
+#[inline]
+fn may_visit(context: &Context) -> bool {
+    let reaching = match context.steps().next() {
+        None => &REACHING,
+        Some(_) => &REACHING_ALL,
+    };
+    reaching.load(Relaxed) > 0 || context.parents().next().is_some()
+}
+
+impl<'a> Audience<'a> {
     #[inline]
-    pub fn fill(&mut self) {
-        // A program that has taken no step needs no context on its threads.
-        if super::core::epoch().0 > 0 {
-            context::with(|context| self.gather(context));
-        }
+    pub fn is_empty(self) -> bool {
+        self.steps().next().is_none()
+    }
+
+    /// The steps of other threads, and then the thread's own, innermost first. Each comes with the
+    /// thread unless it is the thread's own.
+    #[inline]
+    pub fn visits(
+        self,
+    ) -> impl Iterator<Item = (&'a Arc<Core>, StepId, Option<&'a Visitor>)> + Clone {
+        let mut others = self.visitor.map_or(&[][..], |it| &it.steps).iter();
+        let mut own = self.frames.iter();
+        std::iter::from_fn(move || match others.next_back() {
+            Some((guard, step)) => Some((guard, *step, self.visitor)),
+            None => {
+                let (guard, step) = own.by_ref().rev().find_map(Frame::step)?;
+                Some((guard, step, None))
+            }
+        })
     }
 
     #[inline]
-    fn gather(&mut self, context: &Context) {
-        for (guard, step) in context.steps() {
-            self.steps.push((guard.clone(), step));
-        }
-        self.own = self.steps.len();
-        let reaching = if self.own == 0 {
-            &REACHING
-        } else {
-            &REACHING_ALL
-        };
-        if reaching.load(Relaxed) > 0 || context.parents().next().is_some() {
-            self.gather_elsewhere(context);
-        }
+    pub fn steps(self) -> impl Iterator<Item = (&'a Arc<Core>, StepId)> + Clone {
+        self.visits().map(|(guard, step, _)| (guard, step))
     }
+}
 
+impl Visitor {
     #[inline(never)]
-    fn gather_elsewhere(&mut self, context: &Context) {
+    fn of(context: &Context) -> Option<Box<Self>> {
         let adopted = context.parents().next().is_some();
-        let mut unclaimed = SmallVec::<[_; 2]>::new();
+        let (mut steps, mut unclaimed) = (SmallVec::new(), SmallVec::<[_; 2]>::new());
         for guard in GUARDS
             .lock()
             .iter()
             .filter(|guard| adopted || guard.reaches.load(Relaxed))
         {
-            if self.steps.iter().any(|(known, _)| known.id == guard.id) {
+            if context.steps().any(|(own, _)| own.id == guard.id) {
                 continue;
             }
             let state = guard.state.lock();
@@ -82,40 +106,21 @@ impl Audience {
                 .iter()
                 .rfind(|open| context.parents().any(|parent| parent.owns(open)));
             if let Some(open) = adopting.or_else(|| running(Reach::All)) {
-                self.steps.push((guard.clone(), open.step));
+                steps.push((guard.clone(), open.step));
             } else if let Some(open) = running(Reach::Unguarded) {
                 unclaimed.push((guard.clone(), open.step));
             }
         }
-        let is_claimed = self.own > 0
-            || self
-                .steps
-                .iter()
-                .any(|(guard, _)| guard.settings.threads != Threads::All);
-        if !is_claimed {
-            self.steps.extend(unclaimed);
+        let claims = |(guard, _): &(Arc<Core>, StepId)| guard.settings.threads != Threads::All;
+        if context.steps().next().is_none() && !steps.iter().any(claims) {
+            steps.extend(unclaimed);
         }
-        if self.steps.len() > self.own {
-            let allowed = context.allowances().next().map(|it| it.reason.clone());
-            self.visitor = Some(Visitor {
+        (!steps.is_empty()).then(|| {
+            Box::new(Self {
+                steps,
                 worker: context.worker.clone(),
-                allowed,
-            });
-        }
-    }
-
-    /// Takes out the steps, innermost first, each with the thread unless the step is its own.
-    #[inline]
-    pub fn drain(&mut self) -> impl Iterator<Item = (Arc<Core>, StepId, Option<&Visitor>)> {
-        let Self {
-            steps,
-            own,
-            visitor,
-        } = self;
-        let visitor = visitor.as_ref();
-        std::iter::from_fn(move || {
-            let (guard, step) = steps.pop()?;
-            Some((guard, step, visitor.filter(|_| steps.len() >= *own)))
+                allowed: context.allowances().next().map(|it| it.reason.clone()),
+            })
         })
     }
 }
@@ -132,9 +137,8 @@ pub(super) fn note_unjudged(block: &Block) {
             && context.parents().next().is_none()
             && context.allowances().next().is_none()
     };
-    let Some(Some(worker)) =
-        context::with(|context| is_stray(context).then(|| context.worker.clone()))
-    else {
+    let stray = |context: Option<&Context>| Some(context.filter(|it| is_stray(it))?.worker.clone());
+    let Some(worker) = context::read_if(true, stray) else {
         return;
     };
     for guard in GUARDS.lock().iter() {

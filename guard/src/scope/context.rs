@@ -67,6 +67,17 @@ pub(super) fn with<R>(work: impl FnOnce(&mut Context) -> R) -> Option<R> {
         .flatten()
 }
 
+/// Runs `work` on the thread's context, if it is `wanted` and still there. Call it with the sources
+/// blinded.
+#[inline]
+pub(super) fn read_if<R>(wanted: bool, work: impl FnOnce(Option<&Context>) -> R) -> R {
+    let mut work = Some(work);
+    let mut run = |context: Option<&Context>| work.take().expect("it runs once")(context);
+    let read = |context: &RefCell<Context>| run(context.try_borrow().ok().as_deref());
+    let result = wanted.then(|| CONTEXT.try_with(read).ok()).flatten();
+    result.unwrap_or_else(|| run(None))
+}
+
 /// Whether the thread or the process is ending, so that other libraries' state may be gone.
 pub(super) fn is_ending() -> bool {
     ENDING.get()
@@ -98,6 +109,13 @@ impl Drop for Entered {
 }
 
 impl Frame {
+    #[inline]
+    pub fn step(&self) -> Option<(&Arc<Core>, StepId)> {
+        match self {
+            Self::Step(guard, step) => Some((guard, *step)),
+            _ => None,
+        }
+    }
     pub fn key(&self) -> Option<Key> {
         match *self {
             Self::Step(..) => None,
@@ -140,10 +158,7 @@ impl Context {
     /// The open steps, outermost first.
     #[inline]
     pub fn steps(&self) -> impl Iterator<Item = (&Arc<Core>, StepId)> {
-        self.frames.iter().filter_map(|frame| match frame {
-            Frame::Step(core, step) => Some((core, *step)),
-            _ => None,
-        })
+        self.frames.iter().filter_map(Frame::step)
     }
 
     /// The tasks being polled, innermost first.
@@ -166,6 +181,7 @@ impl Context {
             })
     }
 
+    #[inline]
     pub fn parents(&self) -> impl Iterator<Item = &Parent> {
         self.frames.iter().filter_map(|frame| match frame {
             Frame::Adopted(_, parent) => Some(&**parent),

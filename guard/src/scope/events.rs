@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::audience::{self, Audience};
 use super::core::{self, Core, State};
 use super::journal;
-use crate::engine::{Address, Block, Entry, Epoch, Ledger, Marks, StackId};
+use crate::engine::{Address, Block, Entry, Finding, Ledger, Marks, Space, StackId, StepId};
 use crate::sync::{Lock, Sight};
 use crate::{Memory, OnViolation, Place, Size, Watch, stack};
 
@@ -41,8 +41,13 @@ pub(super) fn fall_dormant() {
 
 #[inline]
 fn shard(address: Address) -> &'static Lock<Ledger<Arc<Core>>> {
-    // These bits are neither the lowest nor the highest, which the shard's own table goes by.
-    &LEDGER[(rustc_hash::FxBuildHasher.hash_one(address) >> 16) as usize % SHARDS].0
+    let index = match address.space {
+        // Driver calls are too slow to contend for long, and one table stays in the cache.
+        Space::Driver => 0,
+        // These bits are neither the lowest nor the highest, which the shard's own table goes by.
+        _ => (rustc_hash::FxBuildHasher.hash_one(address) >> 16) as usize % SHARDS,
+    };
+    &LEDGER[index].0
 }
 
 /// Visits every live block, with the sources blinded.
@@ -62,72 +67,60 @@ pub(crate) fn allocated(via: Via, place: Place, address: u64, size: Size, marks:
         return;
     }
     let _blind = Sight::Nothing.limit();
-    let mut audience = Audience::default();
-    audience.fill();
-    let epoch = core::epoch();
-    // Device blocks get a stack outside steps too, to explain an out-of-memory error.
-    let explains =
-        !audience.steps.is_empty() || (place.memory != Memory::Heap && core::newest().0 > 0);
-    let stack = if explains {
-        stack::capture()
-    } else {
-        StackId::NONE
+    let block = Block {
+        place,
+        size,
+        stack: StackId::NONE,
+        marks,
+        epoch: core::epoch(),
     };
-    let mut entry = Entry {
-        block: Block {
-            place,
-            size,
-            stack,
-            marks,
-            epoch,
-        },
-        claims: SmallVec::new(),
-        number: None,
-    };
-    let Entry { block, claims, .. } = &mut entry;
-    if audience.steps.is_empty() && explains {
-        audience::note_unjudged(block);
+    let mut entry = Box::write(Box::new_uninit(), Entry::new(block));
+    audience::with(|audience| announce(&mut entry, via, address, audience));
+    let address = Address::of(place, address);
+    let stale = shard(address).lock().insert(address, entry);
+    if let Some(stale) = stale {
+        release(&stale, Audience::default());
     }
-    let mut excused = SmallVec::<[_; 1]>::new();
-    let mut workers = SmallVec::<[_; 1]>::new();
+}
+
+/// Gives a new block its stack and its claims.
+#[inline]
+fn announce(entry: &mut Entry<Arc<Core>>, via: Via, address: u64, audience: Audience) {
+    let Entry { block, claims, .. } = entry;
+    let is_judged = !audience.is_empty();
+    // Device blocks get a stack outside steps too, to explain an out-of-memory error.
+    if is_judged || (block.place.memory != Memory::Heap && core::newest().0 > 0) {
+        block.stack = stack::capture();
+        if !is_judged {
+            audience::note_unjudged(block);
+        }
+    }
     let mut turn = journal::turn();
-    for (guard, step, visitor) in audience.drain() {
+    let mut excused = Vec::new();
+    for (guard, step, visitor) in audience.visits() {
         if via == Via::Driver && guard.settings.watch == Watch::Counters {
             continue;
         }
-        let mut state = guard.state.lock();
         let State {
             judge: Some(judge),
             open,
             ..
-        } = &mut *state
+        } = &mut *guard.state.lock()
         else {
             continue;
         };
         let Some(open) = open.iter().find(|open| open.step == step) else {
             continue;
         };
-        let worker = visitor.map(|visitor| &visitor.worker);
         if let Some(reason) = open.exemption(visitor) {
             judge.allow(reason, block);
             excused.push((guard.id, reason.clone()));
-        } else if let Some(claim) = judge.allocate(step, block, worker) {
-            drop(state);
-            if let Some(worker) = worker {
-                workers.push((guard.id, worker));
-            }
-            claims.push((guard, claim));
+        } else if let Some(claim) = judge.allocate(step, block, visitor.map(|it| &it.worker)) {
+            claims.push((guard.clone(), claim));
         }
     }
     block.marks.allowed = !excused.is_empty();
-
-    turn.allocated(address, &mut entry, &excused, &workers);
-    drop(turn);
-    let address = Address::of(place, address);
-    let stale = shard(address).lock().insert(address, entry);
-    if let Some(stale) = stale {
-        release(&stale, &Audience::default());
-    }
+    turn.allocated(address, entry, &excused, audience);
 }
 
 /// Records a free, and says whether the block was on the books.
@@ -140,7 +133,7 @@ pub(crate) fn freed(address: Address) -> bool {
 
 /// A block that is off the books while a call that may fail frees it. It has to come off before
 /// the call, which can give its address to another thread.
-pub(crate) struct Freeing(Address, Entry<Arc<Core>>);
+pub(crate) struct Freeing(Address, Box<Entry<Arc<Core>>>);
 
 impl Freeing {
     #[inline]
@@ -148,10 +141,8 @@ impl Freeing {
         if Sight::current() == Sight::Nothing || DORMANT.load(Relaxed) {
             return None;
         }
-        shard(address)
-            .lock()
-            .remove(address)
-            .map(|entry| Self(address, entry))
+        let entry = shard(address).lock().remove(address)?;
+        Some(Self(address, entry))
     }
 
     /// Records the free, or puts the block back if the call failed.
@@ -160,9 +151,7 @@ impl Freeing {
         let _blind = Sight::Nothing.limit();
         let Self(address, entry) = self;
         if freed {
-            let mut audience = Audience::default();
-            audience.fill();
-            release(&entry, &audience);
+            audience::with(|audience| release(&entry, audience));
         } else {
             shard(address).lock().insert(address, entry);
         }
@@ -173,31 +162,18 @@ impl Freeing {
 #[cold]
 pub(crate) fn freed_unknown(identify: impl FnOnce() -> Option<(Place, Size)>) {
     let _blind = Sight::Nothing.limit();
-    let audience = Audience::of_this_thread();
-    if let Some((place, size)) = (!audience.steps.is_empty()).then(identify).flatten() {
-        let block = Block {
-            place,
-            size,
-            stack: StackId::NONE,
-            marks: Marks::default(),
-            epoch: Epoch(0),
-        };
-        release(
-            &Entry {
-                number: None,
-                block,
-                claims: SmallVec::new(),
-            },
-            &audience,
-        );
-    }
+    audience::with(|audience| {
+        if let Some((place, size)) = (!audience.is_empty()).then(identify).flatten() {
+            release(&Entry::from_before(place, size), audience);
+        }
+    });
 }
 
 #[inline]
-fn release(entry: &Entry<Arc<Core>>, audience: &Audience) {
+fn release(entry: &Entry<Arc<Core>>, audience: Audience) {
     let mut turn = journal::turn();
     turn.freed(entry, audience);
-    entry.release(&audience.steps);
+    entry.release(audience.steps());
 }
 
 /// Panics if a guard that panics would fail this allocation.
@@ -206,37 +182,38 @@ pub(crate) fn admit(place: Place, size: Size) {
     if Sight::current() != Sight::Everything || std::thread::panicking() {
         return;
     }
-    for (guard, step, visitor) in Audience::of_this_thread().drain() {
-        let panics = guard.settings.on_violation == OnViolation::Panic;
-        if !panics || !guard.settings.rules.forbids(place, size) {
-            continue;
-        }
-        let blind = Sight::Nothing.limit();
-        let block = Block {
-            place,
-            size,
-            stack: stack::capture(),
-            marks: Marks::default(),
-            epoch: core::epoch(),
-        };
-        let mut turn = journal::turn();
-        let mut state = guard.state.lock();
-        let judged = state
-            .open(step)
-            .is_some_and(|open| open.exemption(visitor).is_none());
-        let finding = state
-            .judge
-            .as_mut()
-            .filter(|_| judged)
-            .and_then(|judge| judge.refuse(step, &block));
-        if finding.is_some() {
-            turn.refusing(&guard, step, &block);
-        }
-        drop(state);
-        drop(turn);
-        drop(blind);
-        if let Some(finding) = finding {
-            guard.refuse(finding, visitor.is_some());
+    let blind = Sight::Nothing.limit();
+    let objectors: SmallVec<[_; 1]> = audience::with(|audience| {
+        let objectors = audience.visits().filter(|&(guard, step, visitor)| {
+            guard.settings.on_violation == OnViolation::Panic
+                && guard.settings.rules.forbids(place, size)
+                && (guard.state.lock().open(step))
+                    .is_some_and(|open| open.exemption(visitor).is_none())
+        });
+        objectors
+            .map(|(guard, step, visitor)| (guard.clone(), step, visitor.is_some()))
+            .collect()
+    });
+    drop(blind);
+    for (guard, step, on_worker) in objectors {
+        if let Some(finding) = objection(&guard, step, place, size) {
+            guard.refuse(finding, on_worker);
         }
     }
+}
+
+/// The finding that the allocation would be, unless the step is part of the warm-up.
+fn objection(guard: &Core, step: StepId, place: Place, size: Size) -> Option<Finding> {
+    let _blind = Sight::Nothing.limit();
+    let block = Block {
+        place,
+        size,
+        stack: stack::capture(),
+        marks: Marks::default(),
+        epoch: core::epoch(),
+    };
+    let mut turn = journal::turn();
+    let finding = guard.state.lock().judge.as_mut()?.refuse(step, &block)?;
+    turn.refusing(guard, step, &block);
+    Some(finding)
 }

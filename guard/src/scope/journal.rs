@@ -12,12 +12,12 @@ use std::sync::{Arc, Once};
 
 use rustc_hash::FxHashMap;
 
-use super::audience::Audience;
+use super::audience::{Audience, Visitor};
 use super::core::{Core, Role};
 use super::emit;
 use super::step::Ending;
 use crate::config::environment;
-use crate::engine::{Block, Entry, GuardId, Reading, Seat, StepId, Worker};
+use crate::engine::{Block, Entry, GuardId, Reading, Seat, StepId};
 use crate::report::text::Ink;
 use crate::sync::{Lock, Locked, Sight};
 use crate::trace::format::{self, How, Record, Steps, clip};
@@ -113,21 +113,20 @@ impl Turn {
         self.with(|journal| journal.step_closed(guard, step, ending, readings));
     }
 
-    /// Gives the entry its number in the trace. `workers` are the guards among its claims for which
-    /// the thread is not the step's own.
+    /// Gives the entry its number in the trace.
     #[inline]
     pub fn allocated(
         &mut self,
         address: u64,
         entry: &mut Entry<Arc<Core>>,
         allowed: &[(GuardId, Arc<str>)],
-        workers: &[(GuardId, &Worker)],
+        audience: Audience,
     ) {
-        self.with(|journal| journal.allocated(address, entry, allowed, workers));
+        self.with(|journal| journal.allocated(address, entry, allowed, audience));
     }
 
     #[inline]
-    pub fn freed(&mut self, entry: &Entry<Arc<Core>>, audience: &Audience) {
+    pub fn freed(&mut self, entry: &Entry<Arc<Core>>, audience: Audience) {
         self.with(|journal| journal.freed(entry, audience));
     }
 
@@ -233,7 +232,7 @@ impl Journal {
         address: u64,
         entry: &mut Entry<Arc<Core>>,
         allowed: &[(GuardId, Arc<str>)],
-        workers: &[(GuardId, &Worker)],
+        audience: Audience,
     ) {
         let Block {
             place,
@@ -249,11 +248,16 @@ impl Journal {
         self.blocks += 1;
         entry.number = NonZeroU64::new(self.blocks);
         let steps = entry.claims.iter().map(|(guard, claim)| {
-            let worker = workers.iter().find(|(id, _)| *id == guard.id);
-            let thread = worker.map(|(_, worker)| format::Thread {
-                id: worker.number,
-                name: worker.name.as_deref().map(clip),
-            });
+            let visit = audience
+                .visits()
+                .find(|(judging, ..)| judging.id == guard.id);
+            let thread =
+                visit
+                    .and_then(|(.., visitor)| visitor)
+                    .map(|Visitor { worker, .. }| format::Thread {
+                        id: worker.number,
+                        name: worker.name.as_deref().map(clip),
+                    });
             format::Step {
                 guard: guard.id.0,
                 step: claim.step.0,
@@ -281,13 +285,12 @@ impl Journal {
     }
 
     #[cold]
-    fn freed(&mut self, entry: &Entry<Arc<Core>>, audience: &Audience) {
+    fn freed(&mut self, entry: &Entry<Arc<Core>>, audience: Audience) {
         let Block {
             place, size, epoch, ..
         } = entry.block;
         let concerned = audience
-            .steps
-            .iter()
+            .steps()
             .filter(|(guard, _)| entry.number.is_some() || epoch < guard.epoch());
         let steps: Steps = concerned
             .map(|(guard, step)| format::Step {

@@ -7,9 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
 
-use super::audience::Audience;
 use super::core::Core;
-use super::{emit, events, journal};
+use super::{audience, emit, events, journal};
 use crate::alloc::{DeviceMemory, Error};
 use crate::driver::cuda::{self, Counter};
 use crate::driver::nvml;
@@ -46,13 +45,19 @@ pub(crate) fn failed(
         return;
     }
     let _blind = Sight::Nothing.limit();
-    let audience = Audience::of_this_thread();
+
     // Always the same one of nested guards, so that a failure that two sources see is told once.
-    let Some((guard, step)) = audience.steps.first() else {
+    let outermost = audience::with(|audience| {
+        audience
+            .steps()
+            .last()
+            .map(|(guard, step)| (guard.clone(), step))
+    });
+    let Some((guard, step)) = outermost else {
         return;
     };
     if !guard.out_of_memory.taken.swap(true, Relaxed) {
-        let mut shortage = measure(*step, place, size);
+        let mut shortage = measure(step, place, size);
         shortage.error = error.cloned();
         if let Some(DeviceMemory { free, total }) = memory() {
             shortage.free_of_total = Some((free, total));

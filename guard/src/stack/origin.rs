@@ -119,11 +119,16 @@ pub(super) fn tidy(frames: Vec<Frame>) -> Vec<Frame> {
             "__rust_alloc" | "__rust_alloc_zeroed" | "__rust_realloc"
         )
     };
-    // The driver's callback catches panics, so frames of std lie among the guard's, under CUPTI's.
     let is_cupti = |frame: &Frame| frame.library.as_deref() == Some("libcupti");
+    // Frames of std lie among the guard's, so the last frame of the way in is what counts.
+    let is_inner = |frame: &&Frame| is_capturing(frame) || frame.library.as_deref() == Some(STD);
     let entry = frames
         .iter()
         .position(|frame| is_shim(frame) || is_cupti(frame));
+    let entry = entry.or_else(|| {
+        let inner = frames.iter().take_while(is_inner).count();
+        frames[..inner].iter().rposition(is_capturing)
+    });
     let inside_allocator = entry.map_or(0, |entry| entry + 1);
     let mut tidied: Vec<Frame> = Vec::new();
     let mut body: Option<usize> = None;
@@ -190,21 +195,23 @@ mod tests {
     }
 
     #[test]
-    fn a_stack_from_the_driver_starts_at_the_driver() {
-        let frames = [
-            "gpu-guard",
-            "std",
-            "gpu-guard",
-            "libcupti",
-            "libcupti",
-            "libcuda",
-            "cudarc",
-        ]
-        .map(|library| Frame {
-            library: Some(library.to_owned()),
-            ..Frame::default()
-        });
-        assert_eq!(tidy(frames.to_vec()), frames[5..]);
+    fn a_stack_starts_at_what_called_the_guard() {
+        let stack = |libraries: &str| -> Vec<Frame> {
+            let frames = libraries.split(' ').map(|library| Frame {
+                library: Some(library.to_owned()),
+                ..Frame::default()
+            });
+            frames.collect()
+        };
+        for (inner, outer) in [
+            (
+                "gpu-guard std gpu-guard libcupti libcupti",
+                "libcuda cudarc",
+            ),
+            ("gpu-guard std gpu-guard", "std rayon gpu-guard"),
+        ] {
+            assert_eq!(tidy(stack(&format!("{inner} {outer}"))), stack(outer));
+        }
     }
 
     #[test]

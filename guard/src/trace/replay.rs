@@ -107,16 +107,7 @@ impl Replay<'_> {
             Record::Alloc(alloc) => self.allocate(alloc)?,
             Record::Free(free) => self.free(&free)?,
             Record::FreeOlder(free) => {
-                let block = Block {
-                    epoch: Epoch(0),
-                    ..self.block(free.place.0, free.size, 0)
-                };
-                Entry {
-                    block,
-                    claims: SmallVec::new(),
-                    number: None,
-                }
-                .release(&self.open(&free.steps));
+                Entry::from_before(free.place.0, free.size.into()).release(self.open(&free.steps));
             }
             Record::Refuse(refuse) => {
                 let (guard, block) = (
@@ -157,11 +148,10 @@ impl Replay<'_> {
     }
 
     /// A free may name a step whose guard has ended since.
-    fn open(&self, steps: &[format::Step]) -> SmallVec<[(Rc<Guard>, StepId); 2]> {
+    fn open(&self, steps: &[format::Step]) -> impl Iterator<Item = (&Rc<Guard>, StepId)> + Clone {
         steps
             .iter()
-            .filter_map(|open| Some((self.guards.get(&open.guard)?.clone(), StepId(open.step))))
-            .collect()
+            .filter_map(|open| Some((self.guards.get(&open.guard)?, StepId(open.step))))
     }
 
     fn block(&self, place: crate::Place, size: u64, stack: u32) -> Block {
@@ -346,7 +336,7 @@ impl Replay<'_> {
                 free.block
             ));
         };
-        entry.release(&self.open(&free.steps));
+        entry.release(self.open(&free.steps));
         for (guard, _) in &entry.claims {
             self.draw(guard, |lane| lane.free(&entry.block));
         }

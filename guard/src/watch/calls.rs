@@ -48,6 +48,9 @@ pub(super) enum Shape {
     Mipmapped,
 }
 
+pub(super) const ALLOC_ASYNC: CallbackId = 598;
+pub(super) const FREE_ASYNC: CallbackId = 600;
+
 macro_rules! watched {
     ($($($id:literal)|+ => $kind:expr,)*) => {
         pub(super) const WATCHED: &[CallbackId] = &[$($($id,)+)*];

@@ -65,41 +65,56 @@ unsafe extern "system" fn callback(
     let Some(call) = (unsafe { call.as_ref() }) else {
         return;
     };
-    let (Some(kind), Some(driver)) = (calls::kind(id), cuda::driver()) else {
-        return;
-    };
     if call.parameters.is_null() || Sight::current() == Sight::Nothing {
         return;
     }
-    // SAFETY: the functions below read them by `kind`, and follow pointers only on success.
-    let parameters = unsafe { Parameters::new(call.parameters) };
     // A panic must not cross the driver's frames.
-    let _ = std::panic::catch_unwind(|| {
-        // SAFETY: the scratch word is the subscriber's own until the call has returned.
-        let scratch = unsafe { call.scratch.as_mut() };
-        if call.site == 0 {
-            return entering(driver, kind, parameters, scratch);
-        }
-        if kind == Kind::EndCapture {
-            let _ = CAPTURES.try_update(Relaxed, Relaxed, |count| count.checked_sub(1));
-        }
-        // SAFETY: on exit it points at the call's result.
-        let status = unsafe { call.status.as_ref() };
-        if matches!(kind, Kind::Free | Kind::Destroy)
-            && let Some(freeing) = FREEING.take()
-        {
-            ManuallyDrop::into_inner(freeing).end(status == Some(&Status::SUCCESS));
-        }
-        match status {
-            Some(&Status::SUCCESS) => {
-                succeeded(driver, kind, parameters, scratch.map_or(0, |word| *word))
-            }
-            Some(&Status::OUT_OF_MEMORY) => failed(driver, kind, parameters),
-            _ => {}
-        }
+    let _ = std::panic::catch_unwind(|| match id {
+        // A framework makes these two calls for every tensor, so each has its own copy of the code.
+        calls::ALLOC_ASYNC => observe(calls::ALLOC_ASYNC, call),
+        calls::FREE_ASYNC => observe(calls::FREE_ASYNC, call),
+        _ => observe_any(id, call),
     });
 }
 
+#[cold]
+#[inline(never)]
+fn observe_any(id: CallbackId, call: &Call) {
+    observe(id, call);
+}
+
+#[inline(always)]
+fn observe(id: CallbackId, call: &Call) {
+    let (Some(kind), Some(driver)) = (calls::kind(id), cuda::driver()) else {
+        return;
+    };
+    // SAFETY: the functions below read them by `kind`, and follow pointers only on success.
+    let parameters = unsafe { Parameters::new(call.parameters) };
+    // SAFETY: the scratch word is the subscriber's own until the call has returned.
+    let scratch = unsafe { call.scratch.as_mut() };
+    if call.site == 0 {
+        return entering(driver, kind, parameters, scratch);
+    }
+    if kind == Kind::EndCapture {
+        let _ = CAPTURES.try_update(Relaxed, Relaxed, |count| count.checked_sub(1));
+    }
+    // SAFETY: on exit it points at the call's result.
+    let status = unsafe { call.status.as_ref() };
+    if matches!(kind, Kind::Free | Kind::Destroy)
+        && let Some(freeing) = FREEING.take()
+    {
+        ManuallyDrop::into_inner(freeing).end(status == Some(&Status::SUCCESS));
+    }
+    match status {
+        Some(&Status::SUCCESS) => {
+            succeeded(driver, kind, parameters, scratch.map_or(0, |word| *word))
+        }
+        Some(&Status::OUT_OF_MEMORY) => failed(driver, kind, parameters),
+        _ => {}
+    }
+}
+
+#[inline(always)]
 fn entering(driver: &Driver, kind: Kind, parameters: Parameters, scratch: Option<&mut u64>) {
     let address = || Address {
         space: Space::Driver,
@@ -135,6 +150,7 @@ fn reserved(driver: &Driver) -> Size {
 }
 
 /// The device of the calling thread's context. With one device there is no need to ask.
+#[inline]
 fn device(driver: &Driver) -> Ordinal {
     if has_one_device(driver) {
         0
@@ -143,6 +159,7 @@ fn device(driver: &Driver) -> Ordinal {
     }
 }
 
+#[inline]
 fn has_one_device(driver: &Driver) -> bool {
     static COUNT: OnceLock<Ordinal> = OnceLock::new();
     let count = COUNT.get().copied().or_else(|| {
@@ -161,6 +178,7 @@ fn place(driver: &Driver, memory: Memory) -> Place {
     }
 }
 
+#[inline(always)]
 fn succeeded(driver: &Driver, kind: Kind, parameters: Parameters, reserved_before: u64) {
     let mut marks = Marks::default();
     let on_device = || Place::device(device(driver));
@@ -190,7 +208,10 @@ fn succeeded(driver: &Driver, kind: Kind, parameters: Parameters, reserved_befor
             let elsewhere = (from_pool || !has_one_device(driver)) && !marks.captured;
             let found = elsewhere.then(|| driver.block_at(address)).flatten();
             (
-                found.map_or_else(on_device, |(place, _)| place),
+                match found {
+                    Some((place, _)) => place,
+                    None => on_device(),
+                },
                 address,
                 bytes(1),
             )

@@ -96,6 +96,7 @@ pub(crate) fn unseen<R>(work: impl FnOnce() -> R) -> R {
 }
 
 /// Records a block that the driver watch or `Heap` saw.
+#[inline]
 pub(super) fn seen_below(via: Via, place: Place, address: u64, size: Size, marks: Marks) {
     if Sight::current() == Sight::Everything {
         events::allocated(via, place, address, size, marks);
@@ -104,6 +105,7 @@ pub(super) fn seen_below(via: Via, place: Place, address: u64, size: Size, marks
 }
 
 /// Whether the free of a block that is not on the books has been recorded already.
+#[inline]
 pub(super) fn was_announced(address: Address) -> bool {
     ANNOUNCED.take() == Some(address)
 }

@@ -15,15 +15,11 @@ use std::ops::Range;
 
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64};
 use framehop::{FrameAddress, Unwinder as _};
-use rustc_hash::FxHashMap;
 
 use super::{MOST_FRAMES, intern};
 use crate::engine::StackId;
-use memory::{Memory, Slot};
+use memory::{Memory, Offset};
 use modules::Modules;
-
-/// A thread that has allocated at more stack pointers than this forgets them and unwinds again.
-const MOST_DEPTHS: usize = 1024;
 
 thread_local! {
     static WALKER: RefCell<Walker> = RefCell::new(Walker::new());
@@ -36,10 +32,15 @@ struct Registers {
     bp: u64,
 }
 
+struct Slot {
+    address: u64,
+    value: u64,
+}
+
 struct Walker {
     /// The thread's stack; empty if it cannot be found.
     bounds: Range<u64>,
-    known: FxHashMap<u64, Memory>,
+    known: Memory,
     modules: Modules,
     rules: CacheX86_64,
 }
@@ -79,7 +80,7 @@ impl Walker {
         let bounds = stack_bounds().unwrap_or_default();
         Self {
             bounds,
-            known: FxHashMap::default(),
+            known: Memory::default(),
             modules: Modules::default(),
             rules: CacheX86_64::new(),
         }
@@ -88,10 +89,9 @@ impl Walker {
     #[inline]
     fn capture(&mut self, registers: Registers) -> Option<StackId> {
         // SAFETY: an earlier walk found each slot between this stack pointer and the stack's top.
-        let holds = |slot: &Slot| unsafe { load(slot.address) } == slot.value;
-        let memory = self.known.get(&registers.sp);
-        memory
-            .and_then(|memory| memory.recognise(registers.bp, holds))
+        let read = |offset| unsafe { load(registers.sp + u64::from(offset)) };
+        self.known
+            .recognise(registers.sp, registers.bp, read)
             .or_else(|| self.learn(registers))
     }
 
@@ -132,14 +132,15 @@ impl Walker {
         let locates_frame = |value: u64| ends_frame(value) || ends_frame(value.wrapping_add(16));
         slots.retain(|slot| ends_frame(slot.address + 8) || locates_frame(slot.value));
         let stack = intern(&addresses);
-        if self.known.len() >= MOST_DEPTHS {
-            self.known.clear();
-        }
         let bp = Some(start.bp).filter(|&bp| locates_frame(bp));
-        self.known
-            .entry(start.sp)
-            .or_default()
-            .add(slots, bp, stack);
+        let offsets = slots
+            .iter()
+            .map(|slot| Offset::try_from(slot.address - start.sp));
+        if let Ok(offsets) = offsets.collect() {
+            // SAFETY: the walk has just read these slots.
+            let read = |offset| unsafe { load(start.sp + u64::from(offset)) };
+            self.known.add((start.sp, bp), offsets, read, stack);
+        }
         Some(stack)
     }
 }
