@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::backlog;
 use super::context::{self, Entered, Frame};
 use super::core::{self, Core};
 use super::meters::Total;
@@ -98,6 +99,7 @@ impl Marked {
     fn new(guard: Arc<Core>, step: StepId, reason: &Arc<str>) -> Self {
         guard.meters.flush();
         let before = guard.meters.read();
+        backlog::settle_for(&guard);
         let outer_reason = guard
             .state
             .lock()
@@ -125,6 +127,7 @@ impl Marked {
 
 impl Drop for Marked {
     fn drop(&mut self) {
+        backlog::settle_for(&self.guard);
         if let Some(open) = self.guard.state.lock().open(self.step) {
             open.allowed = self.outer_reason.take();
         }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use smallvec::SmallVec;
 
 use super::context::{self, Context, Frame};
-use super::core::{self, Core, GUARDS, REACHING, REACHING_ALL};
+use super::core::{Core, GUARDS, REACHING, REACHING_ALL};
 use crate::engine::{Block, StepId, Worker};
 use crate::report::verdicts::notices;
 use crate::{Layer, Memory, NoticeKind, Reach, Threads};
@@ -29,18 +29,30 @@ pub(super) struct Visitor {
 /// Runs `work` with the calling thread's audience. Call it with the sources blinded.
 #[inline]
 pub(super) fn with<R>(work: impl FnOnce(Audience) -> R) -> R {
-    let work = |context: Option<&Context>| {
-        let frames = context.map_or(&[][..], |context| &context.frames);
-        let visitor = context
-            .filter(|context| may_visit(context))
-            .and_then(Visitor::of);
-        work(Audience {
-            frames,
+    let mut work = Some(work);
+    let heard = context::read(|context| {
+        let visitor = may_visit(context).then(|| Visitor::of(context)).flatten();
+        let audience = Audience {
+            frames: &context.frames,
             visitor: visitor.as_deref(),
-        })
-    };
-    // A program that has taken no step needs no context on its threads.
-    context::read_if(core::epoch().0 > 0, work)
+        };
+        work.take().map(|work| work(audience))
+    });
+    let unheard = || work.map(|work| work(Audience::default()));
+    heard
+        .flatten()
+        .or_else(unheard)
+        .expect("one of the two ran it")
+}
+
+/// Runs `work` if one step of the thread's own is all its audience. Call it with the sources blinded.
+#[inline]
+pub(super) fn with_only_step<R>(work: impl FnOnce(&Arc<Core>, StepId) -> Option<R>) -> Option<R> {
+    context::read(|context| {
+        let mut steps = context.steps();
+        let (guard, step) = steps.next()?;
+        (steps.next().is_none() && !may_visit(context)).then(|| work(guard, step))?
+    })?
 }
 
 #[inline]
@@ -137,8 +149,8 @@ pub(super) fn note_unjudged(block: &Block) {
             && context.parents().next().is_none()
             && context.allowances().next().is_none()
     };
-    let stray = |context: Option<&Context>| Some(context.filter(|it| is_stray(it))?.worker.clone());
-    let Some(worker) = context::read_if(true, stray) else {
+    let stray = |context: &Context| is_stray(context).then(|| context.worker.clone());
+    let Some(Some(worker)) = context::read(stray) else {
         return;
     };
     for guard in GUARDS.lock().iter() {

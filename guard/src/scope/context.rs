@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 
 use super::adopt::Parent;
 use super::allow::Allowance;
-use super::core::Core;
+use super::core::{self, Core};
 use super::meters::Hook;
 use super::run::Run;
 use crate::engine::{StepId, Worker};
@@ -67,15 +67,15 @@ pub(super) fn with<R>(work: impl FnOnce(&mut Context) -> R) -> Option<R> {
         .flatten()
 }
 
-/// Runs `work` on the thread's context, if it is `wanted` and still there. Call it with the sources
-/// blinded.
+/// The same for the sources, which are blinded already. A program that has taken no step needs no
+/// context on its threads, so until then this is `None` too.
 #[inline]
-pub(super) fn read_if<R>(wanted: bool, work: impl FnOnce(Option<&Context>) -> R) -> R {
-    let mut work = Some(work);
-    let mut run = |context: Option<&Context>| work.take().expect("it runs once")(context);
-    let read = |context: &RefCell<Context>| run(context.try_borrow().ok().as_deref());
-    let result = wanted.then(|| CONTEXT.try_with(read).ok()).flatten();
-    result.unwrap_or_else(|| run(None))
+pub(super) fn read<R>(work: impl FnOnce(&Context) -> R) -> Option<R> {
+    if core::epoch().0 == 0 {
+        return None;
+    }
+    let read = |context: &RefCell<Context>| Some(work(&*context.try_borrow().ok()?));
+    CONTEXT.try_with(read).ok().flatten()
 }
 
 /// Whether the thread or the process is ending, so that other libraries' state may be gone.

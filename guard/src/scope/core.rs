@@ -10,7 +10,7 @@ use super::context::{self, Key};
 use super::meters::{Meters, Samples};
 use super::{emit, events, journal, out_of_memory, run};
 use crate::config::{Settings, Suppressions};
-use crate::engine::{Epoch, GuardId, Judge, Seat, StepId};
+use crate::engine::{Block, Claim, Epoch, GuardId, Judge, Seat, StepId};
 use crate::report::verdicts::{Docket, notices};
 use crate::sync::{Lock, Sight};
 use crate::{Builder, ConfigError, Notice, Reach, Threads, Violation, watch};
@@ -117,7 +117,42 @@ impl Open {
     }
 }
 
+/// What a step makes of a new block.
+pub(super) enum Hearing {
+    Claimed(Claim),
+    /// With the reason of the `allow`.
+    Allowed(Arc<str>),
+}
+
+impl Hearing {
+    #[inline]
+    pub fn claim(self) -> Option<Claim> {
+        match self {
+            Self::Claimed(claim) => Some(claim),
+            Self::Allowed(_) => None,
+        }
+    }
+}
+
 impl State {
+    /// Tells the judge of a block, if `step` is open. `visitor` is its thread, unless that is the
+    /// step's own.
+    #[inline]
+    pub fn hear(
+        &mut self,
+        step: StepId,
+        block: &Block,
+        visitor: Option<&Visitor>,
+    ) -> Option<Hearing> {
+        let judge = self.judge.as_mut()?;
+        let open = self.open.iter().find(|open| open.step == step)?;
+        if let Some(reason) = open.exemption(visitor) {
+            judge.allow(reason, block);
+            return Some(Hearing::Allowed(reason.clone()));
+        }
+        let worker = visitor.map(|visitor| &visitor.worker);
+        judge.allocate(step, block, worker).map(Hearing::Claimed)
+    }
     #[inline]
     pub fn open(&mut self, step: StepId) -> Option<&mut Open> {
         self.open.iter_mut().find(|open| open.step == step)

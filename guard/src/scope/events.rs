@@ -1,18 +1,16 @@
 //! Where the sources report. This runs inside the global allocator and the driver's callbacks, so
-//! except for [`admit`] it neither unwinds, prints nor looks up symbols.
+//! it neither unwinds, prints nor looks up symbols.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use smallvec::SmallVec;
-
 use super::audience::{self, Audience};
-use super::core::{self, Core, State};
-use super::journal;
-use crate::engine::{Address, Block, Entry, Finding, Ledger, Marks, Space, StackId, StepId};
-use crate::sync::{Lock, Sight};
-use crate::{Memory, OnViolation, Place, Size, Watch, stack};
+use super::books::{Entry, shard};
+use super::core::{self, Core, Hearing};
+use super::{backlog, journal};
+use crate::engine::{Address, Block, Marks, Space, StackId, StepId};
+use crate::sync::Sight;
+use crate::{Memory, Place, Size, Watch, stack};
 
 /// The source that saw an allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,14 +19,6 @@ pub(crate) enum Via {
     Heap,
     Allocator,
 }
-
-/// Part of the ledger, on a cache line of its own so that threads do not slow each other.
-#[repr(align(128))]
-struct Shard(Lock<Ledger<Arc<Core>>>);
-
-const SHARDS: usize = 512;
-
-static LEDGER: [Shard; SHARDS] = [const { Shard(Lock::new(Ledger::new())) }; SHARDS];
 
 /// Set when the environment has switched guards off.
 static DORMANT: AtomicBool = AtomicBool::new(false);
@@ -40,60 +30,61 @@ pub(super) fn fall_dormant() {
 }
 
 #[inline]
-fn shard(address: Address) -> &'static Lock<Ledger<Arc<Core>>> {
-    let index = match address.space {
-        // Driver calls are too slow to contend for long, and one table stays in the cache.
-        Space::Driver => 0,
-        // These bits are neither the lowest nor the highest, which the shard's own table goes by.
-        _ => (rustc_hash::FxBuildHasher.hash_one(address) >> 16) as usize % SHARDS,
-    };
-    &LEDGER[index].0
-}
-
-/// Visits every live block, with the sources blinded.
-pub(super) fn each_block(mut visit: impl FnMut(Address, &Block)) {
-    LEDGER.iter().for_each(|shard| {
-        shard
-            .0
-            .lock()
-            .blocks()
-            .for_each(|(address, block)| visit(address, block))
-    });
-}
-
-#[inline(never)]
 pub(crate) fn allocated(via: Via, place: Place, address: u64, size: Size, marks: Marks) {
     if Sight::current() != Sight::Everything || DORMANT.load(Relaxed) {
         return;
     }
     let _blind = Sight::Nothing.limit();
+    // These get a stack outside steps too, to explain an out-of-memory error.
+    let stack = match place.memory != Memory::Heap && core::newest().0 > 0 {
+        true => stack::capture(),
+        false => StackId::NONE,
+    };
     let block = Block {
         place,
         size,
-        stack: StackId::NONE,
+        stack,
         marks,
         epoch: core::epoch(),
     };
+    let defer = |guard: &_, step| Some(backlog::allocated(guard, step, address, block));
+    if via != Via::Driver || in_backlog(defer).is_none() {
+        book(via, address, block);
+    }
+}
+
+/// Runs `work` if the thread's driver calls may wait in the backlog. A trace needs them at once.
+#[inline]
+fn in_backlog<R>(work: impl FnOnce(&Arc<Core>, StepId) -> Option<R>) -> Option<R> {
+    audience::with_only_step(|guard, step| {
+        let may_wait = guard.settings.watch != Watch::Counters && !journal::is_open();
+        may_wait.then(|| work(guard, step))?
+    })
+}
+
+/// Puts a block on the books at once.
+#[inline(never)]
+fn book(via: Via, address: u64, block: Block) {
+    let address = Address::of(block.place, address);
+    if address.space == Space::Driver {
+        backlog::settle();
+    }
     let mut entry = Box::write(Box::new_uninit(), Entry::new(block));
-    audience::with(|audience| announce(&mut entry, via, address, audience));
-    let address = Address::of(place, address);
+    audience::with(|audience| announce(&mut entry, via, address.value, audience));
     let stale = shard(address).lock().insert(address, entry);
     if let Some(stale) = stale {
         release(&stale, Audience::default());
     }
 }
 
-/// Gives a new block its stack and its claims.
+/// Tells the guards of a new block, and gives it their claims.
 #[inline]
-fn announce(entry: &mut Entry<Arc<Core>>, via: Via, address: u64, audience: Audience) {
+fn announce(entry: &mut Entry, via: Via, address: u64, audience: Audience) {
     let Entry { block, claims, .. } = entry;
-    let is_judged = !audience.is_empty();
-    // Device blocks get a stack outside steps too, to explain an out-of-memory error.
-    if is_judged || (block.place.memory != Memory::Heap && core::newest().0 > 0) {
-        block.stack = stack::capture();
-        if !is_judged {
-            audience::note_unjudged(block);
-        }
+    match (audience.is_empty(), block.stack == StackId::NONE) {
+        (false, true) => block.stack = stack::capture(),
+        (true, false) => audience::note_unjudged(block),
+        _ => {}
     }
     let mut turn = journal::turn();
     let mut excused = Vec::new();
@@ -101,22 +92,11 @@ fn announce(entry: &mut Entry<Arc<Core>>, via: Via, address: u64, audience: Audi
         if via == Via::Driver && guard.settings.watch == Watch::Counters {
             continue;
         }
-        let State {
-            judge: Some(judge),
-            open,
-            ..
-        } = &mut *guard.state.lock()
-        else {
-            continue;
-        };
-        let Some(open) = open.iter().find(|open| open.step == step) else {
-            continue;
-        };
-        if let Some(reason) = open.exemption(visitor) {
-            judge.allow(reason, block);
-            excused.push((guard.id, reason.clone()));
-        } else if let Some(claim) = judge.allocate(step, block, visitor.map(|it| &it.worker)) {
-            claims.push((guard.clone(), claim));
+        let hearing = guard.state.lock().hear(step, block, visitor);
+        match hearing {
+            Some(Hearing::Claimed(claim)) => claims.push((guard.clone(), claim)),
+            Some(Hearing::Allowed(reason)) => excused.push((guard.id, reason)),
+            None => {}
         }
     }
     block.marks.allowed = !excused.is_empty();
@@ -133,7 +113,13 @@ pub(crate) fn freed(address: Address) -> bool {
 
 /// A block that is off the books while a call that may fail frees it. It has to come off before
 /// the call, which can give its address to another thread.
-pub(crate) struct Freeing(Address, Box<Entry<Arc<Core>>>);
+pub(crate) struct Freeing(Address, Taken);
+
+enum Taken {
+    FromLedger(Box<Entry>),
+    /// Its free is noted already.
+    FromBacklog(Block),
+}
 
 impl Freeing {
     #[inline]
@@ -141,19 +127,40 @@ impl Freeing {
         if Sight::current() == Sight::Nothing || DORMANT.load(Relaxed) {
             return None;
         }
+        if address.space == Space::Driver {
+            let _blind = Sight::Nothing.limit();
+            let noted = in_backlog(|guard, step| backlog::freed(guard, step, address.value));
+            if let Some(block) = noted {
+                return Some(Self(address, Taken::FromBacklog(block)));
+            }
+            backlog::settle();
+        }
         let entry = shard(address).lock().remove(address)?;
-        Some(Self(address, entry))
+        Some(Self(address, Taken::FromLedger(entry)))
     }
 
     /// Records the free, or puts the block back if the call failed.
     #[inline]
     pub fn end(self, freed: bool) {
+        if !(freed && matches!(self.1, Taken::FromBacklog(_))) {
+            self.conclude(freed);
+        }
+    }
+
+    #[inline(never)]
+    fn conclude(self, freed: bool) {
         let _blind = Sight::Nothing.limit();
-        let Self(address, entry) = self;
-        if freed {
-            audience::with(|audience| release(&entry, audience));
-        } else {
-            shard(address).lock().insert(address, entry);
+        let Self(address, taken) = self;
+        match taken {
+            Taken::FromLedger(entry) if freed => {
+                audience::with(|audience| release(&entry, audience));
+            }
+            Taken::FromLedger(entry) => drop(shard(address).lock().insert(address, entry)),
+            // The guard may have heard of the free by now, so the block comes back as what remains.
+            Taken::FromBacklog(mut block) => {
+                block.marks.shrunk = true;
+                book(Via::Driver, address.value, block);
+            }
         }
     }
 }
@@ -170,50 +177,8 @@ pub(crate) fn freed_unknown(identify: impl FnOnce() -> Option<(Place, Size)>) {
 }
 
 #[inline]
-fn release(entry: &Entry<Arc<Core>>, audience: Audience) {
+fn release(entry: &Entry, audience: Audience) {
     let mut turn = journal::turn();
     turn.freed(entry, audience);
     entry.release(audience.steps());
-}
-
-/// Panics if a guard that panics would fail this allocation.
-#[inline(never)]
-pub(crate) fn admit(place: Place, size: Size) {
-    if Sight::current() != Sight::Everything || std::thread::panicking() {
-        return;
-    }
-    let blind = Sight::Nothing.limit();
-    let objectors: SmallVec<[_; 1]> = audience::with(|audience| {
-        let objectors = audience.visits().filter(|&(guard, step, visitor)| {
-            guard.settings.on_violation == OnViolation::Panic
-                && guard.settings.rules.forbids(place, size)
-                && (guard.state.lock().open(step))
-                    .is_some_and(|open| open.exemption(visitor).is_none())
-        });
-        objectors
-            .map(|(guard, step, visitor)| (guard.clone(), step, visitor.is_some()))
-            .collect()
-    });
-    drop(blind);
-    for (guard, step, on_worker) in objectors {
-        if let Some(finding) = objection(&guard, step, place, size) {
-            guard.refuse(finding, on_worker);
-        }
-    }
-}
-
-/// The finding that the allocation would be, unless the step is part of the warm-up.
-fn objection(guard: &Core, step: StepId, place: Place, size: Size) -> Option<Finding> {
-    let _blind = Sight::Nothing.limit();
-    let block = Block {
-        place,
-        size,
-        stack: stack::capture(),
-        marks: Marks::default(),
-        epoch: core::epoch(),
-    };
-    let mut turn = journal::turn();
-    let finding = guard.state.lock().judge.as_mut()?.refuse(step, &block)?;
-    turn.refusing(guard, step, &block);
-    Some(finding)
 }

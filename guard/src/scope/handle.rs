@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use super::core::{Core, Role};
 use super::step::{Ending, Step};
-use super::task;
-use super::{emit, journal};
+use super::{backlog, emit, journal, task};
 use crate::{Builder, ConfigError, Report};
 
 pub(crate) struct Handle {
@@ -44,6 +43,7 @@ impl Handle {
 
     pub fn rearm(&self) {
         let Some(guard) = &self.guard else { return };
+        backlog::settle_for(guard);
         let mut turn = journal::turn();
         let steps = guard.state.lock().judge.as_mut().map(|judge| {
             turn.rearmed(guard);

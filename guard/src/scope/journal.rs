@@ -13,11 +13,12 @@ use std::sync::{Arc, Once};
 use rustc_hash::FxHashMap;
 
 use super::audience::{Audience, Visitor};
+use super::books::Entry;
 use super::core::{Core, Role};
 use super::emit;
 use super::step::Ending;
 use crate::config::environment;
-use crate::engine::{Block, Entry, GuardId, Reading, Seat, StepId};
+use crate::engine::{Block, GuardId, Reading, Seat, StepId};
 use crate::report::text::Ink;
 use crate::sync::{Lock, Locked, Sight};
 use crate::trace::format::{self, How, Record, Steps, clip};
@@ -118,7 +119,7 @@ impl Turn {
     pub fn allocated(
         &mut self,
         address: u64,
-        entry: &mut Entry<Arc<Core>>,
+        entry: &mut Entry,
         allowed: &[(GuardId, Arc<str>)],
         audience: Audience,
     ) {
@@ -126,7 +127,7 @@ impl Turn {
     }
 
     #[inline]
-    pub fn freed(&mut self, entry: &Entry<Arc<Core>>, audience: Audience) {
+    pub fn freed(&mut self, entry: &Entry, audience: Audience) {
         self.with(|journal| journal.freed(entry, audience));
     }
 
@@ -230,7 +231,7 @@ impl Journal {
     fn allocated(
         &mut self,
         address: u64,
-        entry: &mut Entry<Arc<Core>>,
+        entry: &mut Entry,
         allowed: &[(GuardId, Arc<str>)],
         audience: Audience,
     ) {
@@ -285,7 +286,7 @@ impl Journal {
     }
 
     #[cold]
-    fn freed(&mut self, entry: &Entry<Arc<Core>>, audience: Audience) {
+    fn freed(&mut self, entry: &Entry, audience: Audience) {
         let Block {
             place, size, epoch, ..
         } = entry.block;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rustc_hash::FxHashMap;
 
 use super::core::Core;
-use super::{audience, emit, events, journal};
+use super::{audience, backlog, books, emit, journal};
 use crate::alloc::{DeviceMemory, Error};
 use crate::driver::cuda::{self, Counter};
 use crate::driver::nvml;
@@ -69,7 +69,8 @@ pub(crate) fn failed(
 /// Counts the live blocks at `place` by stack. A pool's region counts as the buffers lent from it.
 fn count_sites(shortage: &mut Shortage, place: Place) {
     let (mut held, mut lent) = (Vec::new(), Vec::new());
-    events::each_block(|address, block| {
+    backlog::settle();
+    books::each_block(|address, block| {
         if block.place == place.at(Layer::Held) {
             held.push((address.value, block.size, block.stack));
         } else if block.place == place.at(Layer::Lent) {

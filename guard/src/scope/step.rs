@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::context::{self, Context, Frame};
 use super::core::{Core, Open, State};
-use super::{emit, journal, out_of_memory};
+use super::{backlog, emit, journal, out_of_memory};
 use crate::engine::{GuardId, StepId, push_in_place};
 use crate::{OnViolation, Reach, Threads, watch};
 
@@ -171,6 +171,7 @@ impl Core {
         if !self.meters.is_empty() || journal::is_open() || self.out_of_memory.has_failed() {
             return false;
         }
+        backlog::settle_for(self);
         let state = &mut *self.state.lock();
         let is_quiet = matches!(&state.open[..], [only] if only.step == step && only.allowed.is_none())
             && state.deferred.is_empty()
@@ -187,6 +188,7 @@ impl Core {
 
     #[track_caller]
     pub(super) fn close(self: &Arc<Self>, step: StepId, ending: Ending) {
+        backlog::settle_for(self);
         let totals = if ending == Ending::Ended {
             self.meters.read()
         } else {

@@ -101,7 +101,7 @@ fn observe(id: CallbackId, call: &Call) {
     // SAFETY: on exit it points at the call's result.
     let status = unsafe { call.status.as_ref() };
     if matches!(kind, Kind::Free | Kind::Destroy)
-        && let Some(freeing) = FREEING.take()
+        && let Ok(Some(freeing)) = FREEING.try_with(Cell::take)
     {
         ManuallyDrop::into_inner(freeing).end(status == Some(&Status::SUCCESS));
     }

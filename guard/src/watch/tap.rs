@@ -6,7 +6,7 @@ use super::{CUDA_ALLOCATOR, HEAP, HOST_ALLOCATOR};
 use crate::alloc::{DeviceMemory, Error, machine_memory};
 use crate::engine::{Address, Marks};
 use crate::scope::events::{self, Via};
-use crate::scope::out_of_memory;
+use crate::scope::{admit, out_of_memory};
 use crate::sync::Sight;
 use crate::{Memory, Place, Size};
 
@@ -31,7 +31,7 @@ pub(crate) fn announce(place: Place) {
 /// Fails the allocation check before a back end takes `size` fresh bytes: in a strict steady step,
 /// this panics. Hold no lock across it.
 pub(crate) fn admit(place: Place, size: Size) {
-    events::admit(place, size);
+    admit::admit(place, size);
 }
 
 /// Runs `allocate`, which takes a fresh block from the driver or the heap, and records the block
@@ -107,7 +107,7 @@ pub(super) fn seen_below(via: Via, place: Place, address: u64, size: Size, marks
 /// Whether the free of a block that is not on the books has been recorded already.
 #[inline]
 pub(super) fn was_announced(address: Address) -> bool {
-    ANNOUNCED.take() == Some(address)
+    ANNOUNCED.try_with(Cell::take) == Ok(Some(address))
 }
 
 #[inline(never)]

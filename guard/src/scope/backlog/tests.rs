@@ -1,0 +1,209 @@
+//! The same calls give the same reports whether they wait in the backlog or not.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+use crate::engine::Marks;
+use crate::scope::events::{self, Freeing, Via};
+use crate::{Check, Guard, OnViolation, Place, Report, Rule, Size, Threads};
+
+const PLACE: Place = Place::device(0);
+
+/// A driver that hands a freed address out again at once.
+struct Driver {
+    via: Via,
+    first: u64,
+    live: Mutex<BTreeMap<u64, u64>>,
+}
+
+impl Driver {
+    fn new(via: Via) -> Self {
+        static DRIVERS: AtomicU64 = AtomicU64::new(1);
+        crate::tap::announce(PLACE);
+        let first = DRIVERS.fetch_add(1, Relaxed) << 32;
+        Self {
+            via,
+            first,
+            live: Mutex::default(),
+        }
+    }
+
+    fn allocate(&self, bytes: u64) -> u64 {
+        let mut live = self.live.lock().unwrap();
+        let address = (self.first..).find(|at| !live.contains_key(at)).unwrap();
+        live.insert(address, bytes);
+        drop(live);
+        events::allocated(self.via, PLACE, address, bytes.into(), Marks::default());
+        address
+    }
+
+    fn free(&self, address: u64, succeeds: bool) {
+        let freeing = Freeing::begin(Address::of(PLACE, address)).expect("it is on the books");
+        if succeeds {
+            self.live.lock().unwrap().remove(&address);
+        }
+        freeing.end(succeeds);
+    }
+
+    fn pick(&self, index: Index) -> Option<u64> {
+        let live: Vec<u64> = self.live.lock().unwrap().keys().copied().collect();
+        (!live.is_empty()).then(|| *index.get(&live))
+    }
+}
+
+fn guard(rule: Rule) -> Guard {
+    let builder = Guard::builder()
+        .rule(rule)
+        .threshold(20)
+        .threads(Threads::Current);
+    builder.on_violation(OnViolation::Collect).build()
+}
+
+fn live(report: &Report) -> u64 {
+    report.usage.iter().map(|usage| usage.live.get()).sum()
+}
+
+#[derive(Clone, Debug)]
+enum Op {
+    Allocate(u64),
+    Free(Index),
+    FreeOnAnotherThread(Index),
+    Allow(Vec<Op>),
+    InnerStep(Vec<Op>),
+    Rearm,
+}
+
+fn ops() -> impl Strategy<Value = Vec<Op>> {
+    let plain = || {
+        prop_oneof![
+            20 => (1..30u64).prop_map(Op::Allocate),
+            16 => any::<Index>().prop_map(Op::Free),
+            1 => any::<Index>().prop_map(Op::FreeOnAnotherThread),
+        ]
+    };
+    let few = || prop::collection::vec(plain(), 0..4);
+    let op = prop_oneof![
+        100 => plain(),
+        6 => few().prop_map(Op::Allow),
+        6 => few().prop_map(Op::InnerStep),
+        1 => Just(Op::Rearm),
+    ];
+    prop::collection::vec(op, 0..12)
+}
+
+fn run(ops: &[Op], driver: &Driver, guards: &[Guard; 2]) {
+    let free = |index| driver.pick(index).map(|address| driver.free(address, true));
+    for op in ops {
+        match op {
+            Op::Allocate(bytes) => _ = driver.allocate(*bytes),
+            Op::Free(index) => _ = free(*index),
+            Op::FreeOnAnotherThread(index) => {
+                std::thread::scope(|scope| _ = scope.spawn(|| free(*index)));
+            }
+            Op::Allow(ops) => crate::allow("set-up", || run(ops, driver, guards)),
+            Op::InnerStep(ops) => guards[1].step(|| run(ops, driver, guards)),
+            Op::Rearm => guards[0].rearm(),
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 300, rng_seed: RngSeed::Fixed(5), ..Config::default() })]
+
+    #[test]
+    fn waiting_changes_no_report(
+        rule in prop::sample::select(vec![Rule::Strict, Rule::NoGrowth]),
+        steps in prop::collection::vec((ops(), prop::bool::weighted(0.9)), 3..10),
+    ) {
+        let mut reports = Vec::new();
+        for via in [Via::Driver, Via::Allocator] {
+            let (driver, guards) = (Driver::new(via), [guard(rule), guard(rule)]);
+            // The inner guard judges a step, whatever the operations are.
+            (0..3).for_each(|_| guards[1].step(|| ()));
+            for (ops, is_step) in &steps {
+                match is_step {
+                    true => guards[0].step(|| run(ops, &driver, &guards)),
+                    false => run(ops, &driver, &guards),
+                }
+            }
+            (0..3).for_each(|_| guards[0].step(|| ()));
+            reports.push(guards.map(Guard::finish));
+        }
+        prop_assert_eq!(&reports[0], &reports[1]);
+    }
+}
+
+#[test]
+fn a_long_step_is_judged_in_several_batches() {
+    let (driver, guard) = (Driver::new(Via::Driver), guard(Rule::NoGrowth));
+    (0..2).for_each(|_| guard.step(|| ()));
+    guard.step(|| {
+        let mut held = driver.allocate(8);
+        for _ in 0..70_000 {
+            driver.free(std::mem::replace(&mut held, driver.allocate(8)), true);
+            assert!(BACKLOG.lock().blocks.len() <= MOST_BLOCKS);
+        }
+    });
+    let report = guard.finish();
+    assert_eq!((live(&report), report.usage[0].peak.get()), (8, 16));
+}
+
+#[test]
+fn a_free_that_fails_leaves_the_block_live_and_is_no_allocation() {
+    let (driver, guard) = (Driver::new(Via::Driver), guard(Rule::Strict));
+    guard.step(|| ());
+    guard.step(|| driver.free(driver.allocate(50), false));
+    let report = guard.finish();
+    let [violation] = &report.violations[..] else {
+        panic!("{report}")
+    };
+    assert_eq!((violation.check, violation.count), (Check::Allocation, 1));
+    assert_eq!((live(&report), report.usage[0].peak), (50, Size::bytes(50)));
+}
+
+#[test]
+fn a_block_whose_free_went_unseen_ends_when_its_address_recurs() {
+    let (driver, guard) = (Driver::new(Via::Driver), guard(Rule::NoGrowth));
+    let lose = |bytes| {
+        driver.allocate(bytes);
+        driver.live.lock().unwrap().clear();
+    };
+    guard.step(|| lose(1));
+    guard.step(|| (lose(2), lose(4)));
+    guard.step(|| driver.free(driver.allocate(8), true));
+    assert_eq!(live(&guard.finish()), 0);
+}
+
+#[test]
+fn sixteen_threads_take_the_backlog_from_each_other_and_lose_nothing() {
+    let (driver, slots) = (
+        Driver::new(Via::Driver),
+        <[Mutex<Option<u64>>; 8]>::default(),
+    );
+    let churn = |thread: u64| {
+        let guard = guard(Rule::NoGrowth);
+        for step in 0..100 {
+            guard.step(|| {
+                for turn in 0..10 {
+                    driver.free(driver.allocate(3), true);
+                    let slot = &slots[(thread + step + turn) as usize % slots.len()];
+                    let other = slot.lock().unwrap().replace(driver.allocate(1 + thread));
+                    other.inspect(|&address| driver.free(address, true));
+                }
+            });
+        }
+        guard
+    };
+    let guards: Vec<Guard> = std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..16).map(|n| scope.spawn(move || churn(n))).collect();
+        threads.into_iter().map(|it| it.join().unwrap()).collect()
+    });
+    let counted: u64 = guards.into_iter().map(|guard| live(&guard.finish())).sum();
+    assert_eq!(counted, driver.live.lock().unwrap().values().sum::<u64>());
+}

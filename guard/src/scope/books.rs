@@ -1,0 +1,40 @@
+//! The process's ledger, in shards. Its locks are leaves.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use rustc_hash::FxBuildHasher;
+
+use super::core::Core;
+use crate::engine::{self, Address, Block, Ledger, Space};
+use crate::sync::Lock;
+
+pub(super) type Entry = engine::Entry<Arc<Core>>;
+
+/// Each has a cache line of its own, so that threads do not slow each other.
+#[repr(align(128))]
+struct Shard(Lock<Ledger<Arc<Core>>>);
+
+const SHARDS: usize = 512;
+
+static LEDGER: [Shard; SHARDS] = [const { Shard(Lock::new(Ledger::new())) }; SHARDS];
+
+#[inline]
+pub(super) fn shard(address: Address) -> &'static Lock<Ledger<Arc<Core>>> {
+    let index = match address.space {
+        // Driver calls are too slow to contend for long, and one table stays in the cache.
+        Space::Driver => 0,
+        // These bits are neither the lowest nor the highest, which the shard's own table goes by.
+        _ => (FxBuildHasher.hash_one(address) >> 16) as usize % SHARDS,
+    };
+    &LEDGER[index].0
+}
+
+/// Visits every live block, with the sources blinded.
+pub(super) fn each_block(mut visit: impl FnMut(Address, &Block)) {
+    for Shard(shard) in &LEDGER {
+        for (address, block) in shard.lock().blocks() {
+            visit(address, block);
+        }
+    }
+}
