@@ -26,7 +26,7 @@ pub(crate) struct Suppressions(Vec<Suppression>);
 #[derive(Debug)]
 pub(crate) struct Suppression {
     pub max: Option<Size>,
-    pub used: AtomicBool,
+    used: AtomicBool,
     pub frame: String,
     pattern: WildMatch,
     pub reason: String,
@@ -87,7 +87,7 @@ impl Suppressions {
         LOADED.lock().iter().map(|(_, file)| file.clone()).collect()
     }
 
-    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+    fn load(path: &Path) -> Result<Self, ConfigError> {
         let unreadable = |cause: &dyn fmt::Display| {
             let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
             ConfigError(format!(
@@ -229,6 +229,10 @@ impl Suppression {
             .into_iter()
             .flatten()
             .any(|name| self.pattern.matches(name))
+    }
+
+    pub fn note_use(&self) {
+        self.used.store(true, Ordering::Relaxed);
     }
 
     pub fn is_used(&self) -> bool {

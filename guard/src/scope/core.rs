@@ -1,6 +1,5 @@
 //! A guard's shared state, and the list of live guards.
 
-use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Once, OnceLock};
@@ -72,7 +71,6 @@ pub(super) struct State {
     pub deferred: Vec<Deferred>,
     pub notices: Vec<Notice>,
     pub notices_shown: usize,
-    pub excusing: BTreeSet<usize>,
 }
 
 pub(super) struct Deferred {

@@ -47,7 +47,10 @@ pub(crate) fn allocated(via: Via, place: Place, address: u64, size: Size, marks:
         marks,
         epoch: core::epoch(),
     };
-    let defer = |guard: &_, step| Some(backlog::allocated(guard, step, address, block));
+    let defer = |guard: &_, step| {
+        backlog::allocated(guard, step, address, block);
+        Some(())
+    };
     if via != Via::Driver || in_backlog(defer).is_none() {
         book(via, address, block);
     }

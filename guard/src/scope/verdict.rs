@@ -1,9 +1,8 @@
 //! What a live guard does with its findings, and how it ends.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use super::core::{Core, Deferred, Role};
+use super::core::{Core, Deferred, Role, State};
 use super::step::Ending;
 use super::{context, emit, isolate, journal};
 use crate::engine::Finding;
@@ -44,27 +43,20 @@ impl Core {
             return Vec::new();
         };
         let suppressions = &self.settings.suppressions;
-        let mut review = heading.review(findings, suppressions, &stack::frames);
-        for (violation, _) in &mut review.violations {
-            violation.quote(source::line);
-        }
-        let mut state = self.state.lock();
-        for &entry in &review.excusing {
-            suppressions.entry(entry).used.store(true, Relaxed);
-            state.excusing.insert(entry);
-        }
-        if let Some(judge) = &mut state.judge {
-            review
-                .grown
-                .iter()
-                .for_each(|&(place, step)| judge.rebase(place, step));
-        }
+        let review = heading.review(findings, suppressions, &stack::frames, source::line);
+        let firsts = match &mut *self.state.lock() {
+            State {
+                judge: Some(judge),
+                docket,
+                ..
+            } => docket.file(&review, judge),
+            // Another thread has ended the guard meanwhile, and its report lacks these.
+            _ => vec![true; review.violations.len()],
+        };
         let panics = self.settings.on_violation == OnViolation::Panic;
-        let filed = review.violations.into_iter();
-        let news =
-            filed.filter(|(violation, stack)| state.docket.file(violation, *stack) || panics);
-        let news: Vec<Violation> = news.map(|(violation, _)| violation).collect();
-        drop(state);
+        let filed = review.violations.into_iter().zip(firsts);
+        let news = filed.filter(|&(_, is_first)| is_first || panics);
+        let news: Vec<Violation> = news.map(|((violation, _), _)| violation).collect();
         for violation in &news {
             journal::violation(self, violation);
             emit::event(violation);
@@ -189,9 +181,7 @@ impl Core {
             std::mem::take(&mut state.deferred),
         );
         let (mut found, has_heirs) = (state.notices.clone(), !state.heirs.is_empty());
-        let entries = self.settings.suppressions.entries().iter().enumerate();
-        let unused = entries.filter(|(index, _)| !state.excusing.contains(index));
-        found.extend(unused.map(|(_, entry)| notices::unused_suppression(entry)));
+        found.extend(docket.unused(&self.settings.suppressions));
         drop(state);
         self.retire();
 

@@ -1,16 +1,22 @@
 //! A guard's violations, one for each check, place and site, so that repeats take no memory.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
 
 use super::blame::identity;
-use crate::engine::{Cause, Finding, StackId};
-use crate::{Check, Frame, Place, Violation};
+use super::{Review, notices};
+use crate::config::Suppressions;
+use crate::engine::{Cause, Finding, Judge, StackId};
+use crate::{Check, Frame, Notice, Place, Violation};
 
 #[derive(Debug, Default)]
 pub(crate) struct Docket {
     violations: Vec<Violation>,
     by_site: FxHashMap<(Check, Place, Vec<Frame>), usize>,
     by_stack: FxHashMap<(Place, StackId), usize>,
+    /// The entries of the suppressions file that have excused something.
+    excusing: BTreeSet<usize>,
 }
 
 impl Docket {
@@ -25,8 +31,27 @@ impl Docket {
             .is_some()
     }
 
-    /// Files a violation, and says whether it is the first of its site.
-    pub fn file(&mut self, violation: &Violation, stack: Option<StackId>) -> bool {
+    /// Files a review, and has the judge accept the growth that stands. Returns whether each
+    /// violation is the first of its site.
+    pub fn file(&mut self, review: &Review, judge: &mut Judge) -> Vec<bool> {
+        self.excusing.extend(&review.excusing);
+        for &(place, step) in &review.grown {
+            judge.rebase(place, step);
+        }
+        let violations = review.violations.iter();
+        violations
+            .map(|(violation, stack)| self.add(violation, *stack))
+            .collect()
+    }
+
+    /// A notice for each entry that no review has used.
+    pub fn unused(&self, suppressions: &Suppressions) -> impl Iterator<Item = Notice> {
+        let entries = suppressions.entries().iter().enumerate();
+        let unused = entries.filter(|(index, _)| !self.excusing.contains(index));
+        unused.map(|(_, entry)| notices::unused_suppression(entry))
+    }
+
+    fn add(&mut self, violation: &Violation, stack: Option<StackId>) -> bool {
         let frames = violation.sites.first().map(|site| identity(&site.frames));
         let frames = frames.into_iter().flatten().cloned().collect();
         let next = self.violations.len();

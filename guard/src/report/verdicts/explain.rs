@@ -4,7 +4,7 @@ use super::blame::{Blame, Suspect};
 use super::{Heading, notices};
 use crate::engine::{self, Block, Cause, Few, Finding, StepId, size};
 use crate::report::text::{list, plural};
-use crate::{Check, Frame, Layer, Memory, Place, Site, Size, Source, Violation};
+use crate::{Check, Layer, Memory, Place, Site, Size, Source, Violation};
 
 const USE_NO_GROWTH: &str = "use `rule = \"no_growth\"`";
 
@@ -112,14 +112,6 @@ fn is_new_size(site: &engine::Site, size: Size) -> bool {
 }
 
 impl Violation {
-    /// Adds the text of the blamed line, which is in a file for a live guard and in the trace for a
-    /// replay.
-    pub(crate) fn quote(&mut self, line: impl FnOnce(&Frame) -> Option<String>) {
-        if let Some(site) = self.sites.first_mut() {
-            site.source = site.location().and_then(line);
-        }
-    }
-
     fn compare_with_warm_up(&mut self, site: &engine::Site, size: Size) {
         let them = if site.warm_up.blocks == 1 {
             "it"

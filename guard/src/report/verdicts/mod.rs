@@ -33,12 +33,12 @@ pub(crate) struct Heading {
 /// What came of one step's findings.
 #[derive(Debug, Default)]
 pub(crate) struct Review {
-    /// Each with the stack of an allocation finding, for [`Docket::file`].
+    /// Each with the stack of an allocation finding.
     pub violations: Vec<(Violation, Option<StackId>)>,
-    /// The growth that stands. The caller passes each to [`Judge::rebase`].
-    pub grown: Vec<(Place, StepId)>,
+    /// The growth that stands.
+    grown: Vec<(Place, StepId)>,
     /// The entries of the suppressions file that excused something.
-    pub excusing: Vec<usize>,
+    excusing: Vec<usize>,
 }
 
 impl Heading {
@@ -54,11 +54,13 @@ impl Heading {
     }
 
     /// Explains the findings that no suppression excuses and that no other finding covers.
+    /// `source` gives the text of a line: from its file for a live guard, from the trace for a replay.
     pub fn review(
         &self,
         findings: &[Finding],
         suppressions: &Suppressions,
         stacks: Stacks,
+        source: impl Fn(&Frame) -> Option<String>,
     ) -> Review {
         let mut review = Review::default();
         let mut standing = Vec::new();
@@ -80,10 +82,15 @@ impl Heading {
                     Cause::Allocation { first, .. } => Some(first.stack),
                     _ => None,
                 };
-                review
-                    .violations
-                    .push((explain::violation(self, finding, blame), stack));
+                let mut violation = explain::violation(self, finding, blame);
+                if let Some(site) = violation.sites.first_mut() {
+                    site.source = site.location().and_then(&source);
+                }
+                review.violations.push((violation, stack));
             }
+        }
+        for &entry in &review.excusing {
+            suppressions.entry(entry).note_use();
         }
         review
     }

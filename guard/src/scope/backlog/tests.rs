@@ -120,7 +120,10 @@ proptest! {
     fn waiting_changes_no_report(
         rule in prop::sample::select(vec![Rule::Strict, Rule::NoGrowth]),
         steps in prop::collection::vec((ops(), prop::bool::weighted(0.9)), 3..10),
+        has_gauge in any::<bool>(),
     ) {
+        // A guard with a gauge ends its steps by another path.
+        let _gauge = has_gauge.then(|| crate::gauge("flat", || 0));
         let mut reports = Vec::new();
         for via in [Via::Driver, Via::Allocator] {
             let (driver, guards) = (Driver::new(via), [guard(rule), guard(rule)]);

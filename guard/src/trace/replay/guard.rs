@@ -1,7 +1,7 @@
 //! A recorded guard, with a judge of its own.
 
 use std::cell::{OnceCell, RefCell, RefMut};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::{Overrides, Symbols};
 use crate::config::Suppressions;
 use crate::engine::{Cause, Epoch, Finding, GuardId, Judge, Rules, Seat, StackId, StepId};
-use crate::report::verdicts::{Docket, Heading, notices};
+use crate::report::verdicts::{Docket, Heading};
 use crate::trace::format;
 use crate::trace::process::Fault;
 use crate::{Notice, NoticeKind, Place, Reach, Report, Size, Source};
@@ -36,7 +36,6 @@ pub(super) struct State {
     pub reach: Reach,
     pub notices: Vec<Notice>,
     suppressions: Suppressions,
-    excusing: BTreeSet<usize>,
     docket: Docket,
     /// The fault of each stack whose repeats the docket counts.
     faults: FxHashMap<(Place, StackId), Fault>,
@@ -146,17 +145,12 @@ impl Guard {
             state.watched.clone(),
             state.reach,
         );
-        let review = heading.review(&findings, &state.suppressions, &|stack| {
-            symbols.frames(stack)
+        let frames = |stack| symbols.frames(stack);
+        let review = heading.review(&findings, &state.suppressions, &frames, |frame| {
+            symbols.source(frame)
         });
-        state.excusing.extend(review.excusing);
-        review
-            .grown
-            .iter()
-            .for_each(|&(place, step)| self.judge().rebase(place, step));
-        for (mut violation, stack) in review.violations {
-            violation.quote(|frame| symbols.source(frame));
-            state.docket.file(&violation, stack);
+        state.docket.file(&review, &mut self.judge());
+        for (violation, stack) in review.violations {
             let fault = Fault::of(&violation);
             state
                 .faults
@@ -174,7 +168,6 @@ impl Guard {
             reach,
             mut notices,
             suppressions,
-            excusing,
             docket,
             ..
         } = *self.state.take();
@@ -196,9 +189,7 @@ impl Guard {
                 NoticeKind::NoSteadyStep | NoticeKind::UnusedSuppression
             )
         });
-        let entries = suppressions.entries().iter().enumerate();
-        let unused = entries.filter(|(index, _)| was_recorded && !excusing.contains(index));
-        notices.extend(unused.map(|(_, entry)| notices::unused_suppression(entry)));
+        notices.extend(docket.unused(&suppressions).filter(|_| was_recorded));
         Some(heading.report(&judge, docket, notices))
     }
 }

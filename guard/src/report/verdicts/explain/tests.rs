@@ -1,6 +1,7 @@
 //! The help for evidence that only a framework gives.
 
 use super::*;
+use crate::Frame;
 use crate::Reach;
 use crate::engine::Level;
 
