@@ -1,16 +1,18 @@
 //! `gpu-guard report`.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, BufWriter, Write};
-use std::path::{Component, Path, PathBuf};
+mod inputs;
+mod outputs;
 
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use self::inputs::{open, unreadable};
+use self::outputs::save;
 use super::{Error, Outcome, print, remark};
 use crate::report::text::{Painted, Palette};
-use crate::trace::format::{EXTENSION, Header};
 use crate::trace::merge::{Run, Selection};
 use crate::trace::page::Page;
 use crate::trace::process::Process;
-use crate::trace::reader::{self, Reader};
 use crate::trace::replay::{Overrides, Symbols, Views, replay};
 use crate::trace::snapshot::{MOST_EVENTS, Snapshot};
 use crate::{Place, Rule, Size, Spike};
@@ -67,17 +69,9 @@ struct Subject {
 
 impl Arguments {
     pub fn run(self) -> Result<Outcome, Error> {
-        [&self.html, &self.snapshot]
-            .into_iter()
-            .flatten()
-            .try_for_each(|out| refuse_to_replace_a_trace(&resolve(out)))?;
-        if let (Some(html), Some(snapshot)) = (&self.html, &self.snapshot)
-            && is_same_file(html, snapshot)
-        {
-            return Err("--html and --snapshot name the same file".into());
-        }
+        outputs::check(self.html.as_deref(), self.snapshot.as_deref())?;
         let mut warnings = Vec::new();
-        let files = self.files(&mut warnings)?;
+        let files = inputs::files(&self.paths, self.rank, &mut warnings)?;
         let Self {
             rule,
             warmup,
@@ -145,48 +139,6 @@ impl Arguments {
             Outcome::Faulty
         })
     }
-
-    /// Each trace once. In a folder, files of other kinds are passed over.
-    fn files(&self, warnings: &mut Vec<String>) -> Result<Vec<PathBuf>, Error> {
-        let mut files = Vec::new();
-        for path in &self.paths {
-            if !path.is_dir() {
-                files.push(path.clone());
-                continue;
-            }
-            let entries = fs::read_dir(path)
-                .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-            let mut entries: Vec<PathBuf> = entries.map_err(|error| unreadable(path, &error))?;
-            entries.retain(|file| {
-                file.is_file()
-                    && file
-                        .extension()
-                        .is_some_and(|it| it.eq_ignore_ascii_case(EXTENSION))
-            });
-            entries.sort();
-            let mut found = false;
-            for file in entries {
-                let header = match header(&file) {
-                    Err(error @ reader::Error::OtherKind(_)) => {
-                        warnings.push(format!("{} is left out: {error}", file.display()));
-                        continue;
-                    }
-                    header => header.map_err(|error| unreadable(&file, &error))?,
-                };
-                found = true;
-                files.extend((self.rank.is_none() || self.rank == header.rank).then_some(file));
-            }
-            if !found {
-                warnings
-                    .iter()
-                    .for_each(|warning| remark(format_args!("warning: {warning}")));
-                return Err(holds_no_trace(path));
-            }
-        }
-        let mut seen = std::collections::BTreeSet::new();
-        files.retain(|file| seen.insert(fs::canonicalize(file).unwrap_or_else(|_| file.clone())));
-        Ok(files)
-    }
 }
 
 impl Subject {
@@ -218,106 +170,4 @@ impl Subject {
         remark(about);
         Ok(())
     }
-}
-
-fn open(file: &Path) -> Result<Box<dyn BufRead>, reader::Error> {
-    if file == Path::new("-") {
-        return Ok(Box::new(io::stdin().lock()));
-    }
-    Ok(Box::new(BufReader::with_capacity(
-        1 << 16,
-        File::open(file)?,
-    )))
-}
-
-fn header(file: &Path) -> Result<Header, reader::Error> {
-    Ok(Reader::open(open(file)?)?.1)
-}
-
-fn unreadable(path: &Path, cause: &dyn std::error::Error) -> Error {
-    format!("cannot read {}: {cause}", path.display()).into()
-}
-
-fn holds_no_trace(folder: &Path) -> Error {
-    let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let remedy = if entries.any(|entry| entry.path().is_dir()) {
-        format!(
-            "to read the folders in it, name them, as in {}",
-            folder.join("*").display()
-        )
-    } else {
-        let folder = folder.display();
-        format!(
-            "run a program that has gpu-guard's `enabled` feature with GPU_GUARD_TRACE={folder}"
-        )
-    };
-    format!(
-        "{} holds no trace (*.{EXTENSION}); {remedy}",
-        folder.display()
-    )
-    .into()
-}
-
-/// `report --html traces/*.jsonl` makes the first trace the output.
-fn refuse_to_replace_a_trace(out: &Path) -> Result<(), Error> {
-    if out.is_file() && matches!(header(out), Ok(_) | Err(reader::Error::Version(_))) {
-        return Err(format!(
-            "{} is a trace, and would be overwritten; name another output",
-            out.display()
-        )
-        .into());
-    }
-    Ok(())
-}
-
-/// Where a write to `path` would land, whether or not the file and its folders exist yet.
-fn resolve(path: &Path) -> PathBuf {
-    /// As many as Linux follows.
-    const MOST_LINKS: u32 = 40;
-
-    fn walk(at: &mut PathBuf, path: &Path, links: &mut u32) {
-        for part in path.components() {
-            match part {
-                Component::CurDir => {}
-                Component::ParentDir => _ = at.pop(),
-                part => at.push(part),
-            }
-            if *links < MOST_LINKS
-                && let Ok(target) = at.read_link()
-            {
-                *links += 1;
-                at.pop();
-                walk(at, &target, links);
-            }
-        }
-    }
-
-    let mut at = std::env::current_dir().unwrap_or_default();
-    walk(&mut at, path, &mut 0);
-    at
-}
-
-fn is_same_file(a: &Path, b: &Path) -> bool {
-    let (a, b) = (resolve(a), resolve(b));
-    #[cfg(unix)]
-    if let (Ok(a), Ok(b)) = (a.metadata(), b.metadata()) {
-        use std::os::unix::fs::MetadataExt;
-        return (a.dev(), a.ino()) == (b.dev(), b.ino());
-    }
-    a == b
-}
-
-fn save(
-    out: &Path,
-    write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
-) -> Result<(), Error> {
-    let folder = out.parent().map_or(Ok(()), fs::create_dir_all);
-    let saved = folder
-        .and_then(|()| File::create(out))
-        .map(BufWriter::new)
-        .and_then(|mut file| {
-            write(&mut file)?;
-            file.flush()
-        });
-    saved.map_err(|error| format!("cannot write {}: {error}", out.display()).into())
 }

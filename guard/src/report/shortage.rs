@@ -4,13 +4,11 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::text::{Ink, Palette, annotation, backtrace, plural};
+use super::text::{Ink, MOST_SITES, Palette, annotation, backtrace, further_sites, plural};
 use super::verdicts::{Stacks, identity};
 use crate::alloc::Error;
 use crate::engine::{StackId, StepId};
 use crate::{Frame, Memory, Place, Size};
-
-const MOST_SITES: usize = 5;
 
 /// How things stood when an allocation failed. `None` is unknown.
 pub(crate) struct Shortage {
@@ -76,7 +74,7 @@ impl Shortage {
             palette.paint(Ink::Strong, headline)
         )];
         let frames = stacks(self.stack);
-        let line = frames.iter().find(|frame| frame.is_users());
+        let line = Frame::to_blame(&frames);
         lines.extend(line.map(|frame| format!("  {} {frame}", palette.paint(Ink::Gutter, "-->"))));
 
         let mut note = |label, text: &str| lines.push(annotation(2, label, text, palette));
@@ -228,13 +226,7 @@ impl Shortage {
                 plural(held.blocks, "block")
             )
         });
-        let rest = (!rest.is_empty()).then(|| {
-            let bytes: Size = rest.iter().map(|(held, _)| held.bytes).sum();
-            format!(
-                "   and {bytes} at {}",
-                plural(rest.len() as u64, "further site")
-            )
-        });
+        let rest = further_sites(rest.iter().map(|(held, _)| held.bytes));
         shown.chain(rest).collect()
     }
 }

@@ -83,7 +83,7 @@ pub struct Site {
 impl Site {
     /// The innermost frame of the user's own code.
     pub fn location(&self) -> Option<&Frame> {
-        self.frames.iter().find(|frame| frame.is_users())
+        Frame::to_blame(&self.frames)
     }
 }
 
@@ -105,6 +105,10 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// The innermost frame of the user's own code.
+    pub(crate) fn to_blame(frames: &[Self]) -> Option<&Self> {
+        frames.iter().find(|frame| frame.is_users())
+    }
     pub(crate) fn is_users(&self) -> bool {
         self.library.is_none()
     }

@@ -152,10 +152,7 @@ fn sites(lane: &Lane, track: &Track, symbols: &Symbols) -> Vec<Site> {
         if index == sites.len() {
             sites.push(Site {
                 frames: frames.clone(),
-                source: frames
-                    .iter()
-                    .find(|frame| frame.is_users())
-                    .and_then(|frame| symbols.source(frame)),
+                source: Frame::to_blame(frames).and_then(|frame| symbols.source(frame)),
                 ..Site::default()
             });
         }

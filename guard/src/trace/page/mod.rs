@@ -173,7 +173,7 @@ fn chart_data<'a>(
 ) -> Value {
     let sites = &chart.sites[..chart.sites.len().min(most_sites)];
     let site_data = sites.iter().map(|site| {
-        let named = site.frames.iter().find(|frame| frame.is_users()).or(site.frames.first());
+        let named = Frame::to_blame(&site.frames).or(site.frames.first());
         let function = named.filter(|frame| frame.file.is_some()).map(|frame| &*frame.function);
         json!({
             "location": named.map_or("no backtrace".to_owned(), |frame| label(&frame.to_string())),

@@ -1,0 +1,86 @@
+//! The files that `report` writes, and what they must not replace.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Component, Path, PathBuf};
+
+use super::inputs::header;
+use crate::cli::Error;
+use crate::trace::reader;
+
+pub(super) fn check(html: Option<&Path>, snapshot: Option<&Path>) -> Result<(), Error> {
+    [html, snapshot]
+        .into_iter()
+        .flatten()
+        .try_for_each(|out| refuse_to_replace_a_trace(&resolve(out)))?;
+    if let (Some(html), Some(snapshot)) = (html, snapshot)
+        && is_same_file(html, snapshot)
+    {
+        return Err("--html and --snapshot name the same file".into());
+    }
+    Ok(())
+}
+
+/// `report --html traces/*.jsonl` makes the first trace the output.
+fn refuse_to_replace_a_trace(out: &Path) -> Result<(), Error> {
+    if out.is_file() && matches!(header(out), Ok(_) | Err(reader::Error::Version(_))) {
+        return Err(format!(
+            "{} is a trace, and would be overwritten; name another output",
+            out.display()
+        )
+        .into());
+    }
+    Ok(())
+}
+
+/// Where a write to `path` would land, whether or not the file and its folders exist yet.
+fn resolve(path: &Path) -> PathBuf {
+    /// As many as Linux follows.
+    const MOST_LINKS: u32 = 40;
+
+    fn walk(at: &mut PathBuf, path: &Path, links: &mut u32) {
+        for part in path.components() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir => _ = at.pop(),
+                part => at.push(part),
+            }
+            if *links < MOST_LINKS
+                && let Ok(target) = at.read_link()
+            {
+                *links += 1;
+                at.pop();
+                walk(at, &target, links);
+            }
+        }
+    }
+
+    let mut at = std::env::current_dir().unwrap_or_default();
+    walk(&mut at, path, &mut 0);
+    at
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    let (a, b) = (resolve(a), resolve(b));
+    #[cfg(unix)]
+    if let (Ok(a), Ok(b)) = (a.metadata(), b.metadata()) {
+        use std::os::unix::fs::MetadataExt;
+        return (a.dev(), a.ino()) == (b.dev(), b.ino());
+    }
+    a == b
+}
+
+pub(super) fn save(
+    out: &Path,
+    write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+) -> Result<(), Error> {
+    let folder = out.parent().map_or(Ok(()), fs::create_dir_all);
+    let saved = folder
+        .and_then(|()| File::create(out))
+        .map(BufWriter::new)
+        .and_then(|mut file| {
+            write(&mut file)?;
+            file.flush()
+        });
+    saved.map_err(|error| format!("cannot write {}: {error}", out.display()).into())
+}

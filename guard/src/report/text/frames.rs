@@ -1,0 +1,87 @@
+//! Stacks as text.
+
+use std::fmt::{self, Display, Formatter};
+use std::path::Path;
+
+use super::{list, plural};
+use crate::{Frame, Size};
+
+const MOST_FRAMES: usize = 16;
+
+/// How many sites a list shows.
+pub(crate) const MOST_SITES: usize = 5;
+
+/// The line that stands for the sites of these sizes, which a list leaves out.
+pub(crate) fn further_sites(sizes: impl ExactSizeIterator<Item = Size>) -> Option<String> {
+    let sites = plural(sizes.len() as u64, "further site");
+    (sizes.len() > 0).then(|| format!("   and {} at {sites}", sizes.sum::<Size>()))
+}
+
+/// The user's frames, or every frame if there are none or `RUST_BACKTRACE=full`.
+pub(crate) fn backtrace(f: &mut impl fmt::Write, frames: &[Frame]) -> fmt::Result {
+    let full = std::env::var_os("RUST_BACKTRACE").is_some_and(|value| value == "full");
+    let any_users = frames.iter().any(Frame::is_users);
+    let mut shown: Vec<&Frame> = Vec::new();
+    let mut folded: Vec<(&str, u64)> = Vec::new();
+    for frame in frames {
+        let library = frame.library.as_deref().unwrap_or("your code");
+        let telling = if any_users {
+            frame.is_users()
+        } else {
+            library != "std"
+        };
+        if full || (telling && shown.len() < MOST_FRAMES) {
+            shown.push(frame);
+        } else if let Some((_, count)) = folded.iter_mut().find(|(name, _)| *name == library) {
+            *count += 1;
+        } else {
+            folded.push((library, 1));
+        }
+    }
+    let width = shown
+        .iter()
+        .map(|frame| frame.function.len())
+        .filter(|&len| len <= 48)
+        .max();
+    for (index, frame) in shown.iter().enumerate() {
+        let (name, width) = (&frame.function, width.unwrap_or(0));
+        match frame.file {
+            Some(_) => writeln!(f, "{index:4}: {name:width$}   {frame}")?,
+            None => writeln!(f, "{index:4}: {name}")?,
+        }
+    }
+    if folded.is_empty() {
+        return Ok(());
+    }
+    let counts = folded
+        .iter()
+        .enumerate()
+        .map(|(index, &(library, count))| match index {
+            0 => format!("{} in {library}", plural(count, "frame")),
+            _ => format!("{count} in {library}"),
+        });
+    writeln!(
+        f,
+        "      ({} folded; RUST_BACKTRACE=full shows them)",
+        list(counts)
+    )
+}
+
+/// `file:line`, relative to the working directory, or the function where there is no file.
+impl Display for Frame {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Some(file) = &self.file else {
+            return f.write_str(&self.function);
+        };
+        write!(f, "{}", shorten(file).display())?;
+        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
+    }
+}
+
+fn shorten(file: &Path) -> &Path {
+    let here = std::env::current_dir()
+        .ok()
+        .filter(|here| here.parent().is_some());
+    here.and_then(|here| file.strip_prefix(here).ok())
+        .unwrap_or(file)
+}

@@ -1,0 +1,174 @@
+//! A violation as text: in full, or in one line.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{
+    Ink, MOST_SITES, Painted, Palette, annotation, backtrace, coverage, further_sites, plural,
+};
+use crate::{Check, Frame, Site, Violation};
+
+impl Display for Painted<'_, Violation> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self(violation, palette) = *self;
+        let Violation {
+            message,
+            guard,
+            step,
+            ..
+        } = violation;
+        let headline = palette.paint(
+            Ink::Strong,
+            format_args!("{message} (`{guard}`, step {step})"),
+        );
+        writeln!(f, "{} {headline}", palette.paint(Ink::Error, "gpu-guard:"))?;
+        let line = violation.location().and_then(|frame| frame.line);
+        let indent = line.map_or(2, |line| line.to_string().len());
+        if let Some(site) = violation.sites.first() {
+            snippet(f, violation, site, indent, palette)?;
+        }
+        writeln!(
+            f,
+            "{}",
+            annotation(indent, "warm-up", &violation.warm_up, palette)
+        )?;
+        for (label, texts) in [("note", &violation.notes), ("help", &violation.help)] {
+            for text in texts {
+                writeln!(f, "{}", annotation(indent, label, text, palette))?;
+            }
+        }
+        if let [first, others @ ..] = violation.sites.as_slice() {
+            writeln!(f, "{}", palette.paint(Ink::Strong, "backtrace:"))?;
+            backtrace(f, &first.frames)?;
+            if !others.is_empty() {
+                writeln!(f, "{}", palette.paint(Ink::Strong, "other sites:"))?;
+                other_sites(f, violation, others)?;
+            }
+        }
+        coverage(f, &violation.watched, violation.threads, palette)
+    }
+}
+
+/// The violations of one step: the first in full, the others a line each.
+impl Display for Painted<'_, [Violation]> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self([first, others @ ..], palette) = *self else {
+            return Ok(());
+        };
+        write!(f, "{}", Painted(first, palette))?;
+        // One line can be reached from several callers, each a violation of its own.
+        let mut lines: Vec<Violation> = Vec::new();
+        for other in others {
+            let same = |line: &&mut Violation| {
+                (&line.message, line.location()) == (&other.message, other.location())
+            };
+            match lines.iter_mut().find(same) {
+                Some(line) => line.count += other.count,
+                None => lines.push(other.clone()),
+            }
+        }
+        if !lines.is_empty() {
+            write!(f, "\n{}", palette.paint(Ink::Strong, "also in this step:"))?;
+        }
+        for line in lines.iter().take(MOST_SITES) {
+            write!(f, "\n   {}", Brief(line))?;
+        }
+        match lines.len().saturating_sub(MOST_SITES) {
+            0 => Ok(()),
+            more => write!(f, "\n   and {more} more; `GPU_GUARD=warn` shows them all"),
+        }
+    }
+}
+
+/// A violation in one line, with its count.
+pub(super) struct Brief<'a>(pub &'a Violation);
+
+impl Display for Brief<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Violation {
+            message,
+            count,
+            step,
+            last_step,
+            ..
+        } = self.0;
+        f.write_str(message)?;
+        if let Some(frame) = self.0.location() {
+            write!(f, " at {frame}")?;
+        }
+        match (*count, step == last_step) {
+            (1, _) => Ok(()),
+            (_, true) => write!(f, " ({count} times)"),
+            (_, false) => write!(f, " ({count} times, steps {step} to {last_step})"),
+        }
+    }
+}
+
+fn snippet(
+    f: &mut Formatter<'_>,
+    violation: &Violation,
+    site: &Site,
+    indent: usize,
+    palette: Palette,
+) -> fmt::Result {
+    let Some(frame) = site.location() else {
+        return Ok(());
+    };
+    let column = frame
+        .column
+        .map(|column| format!(":{column}"))
+        .unwrap_or_default();
+    writeln!(
+        f,
+        "{:indent$}{} {frame}{column}",
+        "",
+        palette.paint(Ink::Gutter, "-->")
+    )?;
+    let (Some(line), Some(source)) = (frame.line, &site.source) else {
+        return Ok(());
+    };
+    let bar = palette.paint(Ink::Gutter, format_args!("{:indent$} |", ""));
+    let number = palette.paint(Ink::Gutter, format_args!("{line} |"));
+    writeln!(f, "{bar}\n{number} {}", source.replace('\t', "    "))?;
+    let before = frame
+        .column
+        .and_then(|column| source.char_indices().nth(column.checked_sub(1)? as usize));
+    if let Some((before, after)) = before.map(|(at, _)| source.split_at(at)) {
+        let offset = before.replace('\t', "    ").chars().count();
+        let name = after
+            .chars()
+            .take_while(|&c| c.is_alphanumeric() || "_:!".contains(c));
+        let carets = "^".repeat(name.collect::<String>().trim_end_matches(':').len().max(1));
+        let mark = palette.paint(
+            Ink::Error,
+            format_args!("{carets} {}", share(violation, site)),
+        );
+        writeln!(f, "{bar} {:offset$}{mark}", "")?;
+    }
+    writeln!(f, "{bar}")
+}
+
+fn share(violation: &Violation, site: &Site) -> String {
+    let Site { bytes, blocks, .. } = *site;
+    match violation.check {
+        _ if violation.place.counts_graphs() => format!("{} kept", plural(blocks, "graph")),
+        Check::Allocation => format!("{bytes} allocated here"),
+        Check::Growth if blocks == 0 => format!("grew by {bytes}"),
+        Check::Growth => format!("{bytes} kept in {}", plural(blocks, "block")),
+        Check::Spike => format!("{bytes} more at the peak"),
+    }
+}
+
+fn other_sites(f: &mut Formatter<'_>, violation: &Violation, sites: &[Site]) -> fmt::Result {
+    let (shown, rest) = sites.split_at(sites.len().min(MOST_SITES));
+    for site in shown {
+        let users = site.frames.iter().filter(|frame| frame.is_users()).take(2);
+        let users: Vec<String> = users.map(Frame::to_string).collect();
+        let at = if users.is_empty() {
+            "no line of yours".into()
+        } else {
+            users.join(", from ")
+        };
+        writeln!(f, "   {} at {at}", share(violation, site))?;
+    }
+    further_sites(rest.iter().map(|site| site.bytes)).map_or(Ok(()), |line| writeln!(f, "{line}"))
+}
