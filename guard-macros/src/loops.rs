@@ -16,7 +16,7 @@ pub struct Loops<'a> {
     root: &'a Path,
     pub errors: Vec<Error>,
     /// Whether the innermost function, closure or async block holds an annotated loop.
-    pub found: bool,
+    found: bool,
     /// Whether any was found at all.
     pub changed: bool,
 }

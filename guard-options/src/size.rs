@@ -12,11 +12,7 @@ use std::str::FromStr;
 /// powers of 1000; `KiB`, `MiB`, `GiB` and `TiB` are powers of 1024. Case does not matter, and a
 /// fraction of a byte rounds up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(transparent)
-)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(transparent))]
 pub struct Size(u64);
 
 impl Size {
@@ -229,11 +225,6 @@ fn unit_in_bytes(unit: &str) -> Result<u64, Cause> {
 
 /// How far a step may rise above the baseline's largest rise under `no_growth`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(rename_all = "snake_case")
-)]
 #[non_exhaustive]
 pub enum Spike {
     /// The headroom is the guard's threshold.
