@@ -55,6 +55,21 @@ fn sanitizer() -> PathBuf {
         .unwrap_or("compute-sanitizer".into())
 }
 
+/// Workers that take turns all run on one core, since cores differ by more than the variants do.
+#[cfg(target_os = "linux")]
+fn pin(worker: &Child) -> io::Result<()> {
+    use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
+    let (allowed, mut only) = (sched_getaffinity(None)?, CpuSet::new());
+    let last = (0..CpuSet::MAX_CPU).rfind(|&core| allowed.is_set(core));
+    only.set(last.unwrap_or(0));
+    Ok(sched_setaffinity(Some(Pid::from_child(worker)), &only)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn pin(_: &Child) -> io::Result<()> {
+    Ok(())
+}
+
 pub struct Worker {
     process: Child,
     lines: Receiver<String>,
@@ -82,6 +97,9 @@ impl Worker {
             ErrorKind::NotFound => Absent::Skipped(format!("{name} is not installed")),
             _ => failed(format!("cannot run {name}: {error}")),
         })?;
+        if !matches!(program, Program::Own(Job::Threads(_) | Job::OwnMemory(_))) {
+            pin(&process).map_err(failed)?;
+        }
         let (sender, lines) = mpsc::channel();
         thread::spawn(move || {
             let lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
