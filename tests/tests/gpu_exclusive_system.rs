@@ -297,6 +297,24 @@ fn an_out_of_memory_error_names_the_process_that_caused_it() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
+fn a_refusal_that_a_cache_recovers_from_is_not_explained() {
+    use gpu_guard::alloc::{Allocator, Cache, Cuda};
+    let _alone = alone();
+    let ran = in_child(&[], || {
+        let stream = CudaContext::new(0).unwrap().default_stream();
+        let cache = Cache::new(Cuda::new(stream)).unwrap().keyed("hidden");
+        let free = result::mem_get_info().unwrap().0;
+        // An outgrown buffer is replaced by one a quarter larger than the request, if that fits.
+        let guard = Guard::builder().build();
+        guard.step(|| [MIB, free / 10 * 9].map(|len| cache.alloc::<u8>(len).unwrap().len()));
+        guard.step(|| ());
+        assert_eq!(cache.stats().held.current.get(), (free / 10 * 9) as u64);
+    });
+    assert_eq!((ran.succeeded, &*ran.stderr), (true, ""));
+}
+
+#[test]
 #[ignore = "needs a GPU and PyTorch"]
 fn pytorch_reads_the_snapshot() {
     let _alone = alone();
