@@ -6,7 +6,7 @@ pub mod sequence;
 pub mod synthetic;
 pub mod verdict;
 
-/// Compiles the manual's examples as doctests.
+/// Compiles the manual's examples as doctests. The frameworks' examples do so for their own pages.
 #[cfg(doctest)]
 mod manual {
     macro_rules! pages {
@@ -20,9 +20,6 @@ mod manual {
         readme = "README.md",
         allocators = "docs/allocators.md",
         architecture = "docs/architecture.md",
-        burn = "docs/burn.md",
-        candle = "docs/candle.md",
-        candle_generation = "docs/candle-generation.md",
         command_line = "docs/command-line.md",
         exemptions = "docs/exemptions.md",
         getting_started = "docs/getting-started.md",

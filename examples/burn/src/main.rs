@@ -1,14 +1,15 @@
 //! Trains a classifier with burn on CUDA, judged from inside burn's own pool.
 
-mod model;
+#[path = "../../support/command_line.rs"]
+mod command_line;
 mod options;
 
 use burn::backend::cuda::CudaDevice;
 use cubecl::Runtime;
 use cubecl::cuda::CudaRuntime;
 use gpu_guard::{Hook, guarded, steady_state};
+use gpu_guard_burn::model::Trainer;
 
-use model::Trainer;
 use options::Options;
 
 /// The step from which `--bug leak` keeps a tensor.

@@ -1,9 +1,8 @@
 //! The command line.
 
-use std::error::Error;
-use std::process::exit;
-
 use pico_args::Arguments;
+
+use crate::command_line::{self, Parsed, has_bug};
 
 const USAGE: &str = "\
 usage: gpu-guard-burn [--steps N] [--bug leak] [--no-gauge]
@@ -19,29 +18,15 @@ pub struct Options {
 }
 
 impl Options {
-    /// Exits after `--help` or a mistake.
     pub fn from_command_line() -> Self {
-        let mut arguments = Arguments::from_env();
-        if arguments.contains(["-h", "--help"]) {
-            println!("{USAGE}");
-            exit(0);
-        }
-        Self::parse(arguments).unwrap_or_else(|error| {
-            eprintln!("error: {error}\n\n{USAGE}");
-            exit(2)
-        })
+        command_line::read(USAGE, Self::parse)
     }
 
-    fn parse(mut arguments: Arguments) -> Result<Self, Box<dyn Error>> {
-        let bug = |name: &str| (name == "leak").then_some(()).ok_or("expected `leak`");
-        let options = Self {
+    fn parse(arguments: &mut Arguments) -> Parsed<Self> {
+        Ok(Self {
             steps: arguments.opt_value_from_str("--steps")?.unwrap_or(1000),
-            leak: arguments.opt_value_from_fn("--bug", bug)?.is_some(),
+            leak: has_bug(arguments, "leak")?,
             gauge: !arguments.contains("--no-gauge"),
-        };
-        match arguments.finish().first() {
-            Some(extra) => Err(format!("unexpected argument `{}`", extra.display()).into()),
-            None => Ok(options),
-        }
+        })
     }
 }

@@ -4,3 +4,8 @@ pub mod cache;
 pub mod mlp;
 pub mod text;
 pub mod transformer;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/candle.md")]
+#[doc = include_str!("../../../docs/candle-generation.md")]
+mod manual {}

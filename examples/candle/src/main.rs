@@ -1,5 +1,7 @@
 //! Trains a classifier or generates text with candle, under the guard.
 
+#[path = "../../support/command_line.rs"]
+mod command_line;
 mod options;
 
 use candle_core::{Device, Result};

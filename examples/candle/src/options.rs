@@ -1,12 +1,11 @@
 //! The command line.
 
-use std::error::Error;
-use std::process::exit;
-
 use gpu_guard::Rule;
 use gpu_guard_candle::mlp::Shape;
 use gpu_guard_candle::transformer::CONTEXT;
 use pico_args::Arguments;
+
+use crate::command_line::{self, Parsed, has_bug};
 
 const USAGE: &str = "\
 usage: gpu-guard-candle train|generate [--cuda] [OPTIONS]
@@ -47,36 +46,22 @@ pub struct Generation {
     pub concatenate: bool,
 }
 
-type Parsed<T> = Result<T, Box<dyn Error>>;
-
 impl Options {
-    /// Exits after `--help` or a mistake.
     pub fn from_command_line() -> Self {
-        let mut arguments = Arguments::from_env();
-        if arguments.contains(["-h", "--help"]) {
-            println!("{USAGE}");
-            exit(0);
-        }
-        Self::parse(arguments).unwrap_or_else(|error| {
-            eprintln!("error: {error}\n\n{USAGE}");
-            exit(2)
-        })
+        command_line::read(USAGE, Self::parse)
     }
 
-    fn parse(mut arguments: Arguments) -> Parsed<Self> {
+    fn parse(arguments: &mut Arguments) -> Parsed<Self> {
         let cuda = arguments.contains("--cuda");
         if cuda && !cfg!(feature = "cuda") {
             return Err("`--cuda` needs a build with `--features cuda`".into());
         }
         let command = match arguments.subcommand()?.as_deref() {
-            Some("train") => Command::Train(Training::parse(&mut arguments)?),
-            Some("generate") => Command::Generate(Generation::parse(&mut arguments)?),
+            Some("train") => Command::Train(Training::parse(arguments)?),
+            Some("generate") => Command::Generate(Generation::parse(arguments)?),
             _ => return Err("expected `train` or `generate`".into()),
         };
-        match arguments.finish().first() {
-            Some(extra) => Err(format!("unexpected argument `{}`", extra.display()).into()),
-            None => Ok(Self { cuda, command }),
-        }
+        Ok(Self { cuda, command })
     }
 }
 
@@ -112,14 +97,5 @@ impl Generation {
                 .unwrap_or(150),
             concatenate: has_bug(arguments, "concat")?,
         })
-    }
-}
-
-fn has_bug(arguments: &mut Arguments, name: &str) -> Parsed<bool> {
-    match arguments.opt_value_from_str::<_, String>("--bug")? {
-        Some(other) if other != name => {
-            Err(format!("unknown bug `{other}`; expected `{name}`").into())
-        }
-        bug => Ok(bug.is_some()),
     }
 }
