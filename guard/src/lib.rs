@@ -63,6 +63,8 @@ mod cli;
 mod driver;
 #[cfg(feature = "enabled")]
 mod engine;
+#[cfg(all(any(test, fuzzing), feature = "cli"))]
+pub mod fuzzing;
 #[cfg(feature = "enabled")]
 #[allow(missing_docs, reason = "its public items are for the attributes alone")]
 mod scope;

@@ -88,27 +88,27 @@ impl Suppressions {
     }
 
     fn load(path: &Path) -> Result<Self, ConfigError> {
-        let unreadable = |cause: &dyn fmt::Display| {
-            let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-            ConfigError(format!(
-                "cannot read the suppressions file {}: {cause}",
-                path.display()
-            ))
-        };
         let mut bytes = Vec::new();
         File::open(path)
             .and_then(|file| file.take(LARGEST_FILE.get() + 1).read_to_end(&mut bytes))
-            .map_err(|error| unreadable(&error))?;
+            .map_err(|error| unreadable(path, error))?;
         if bytes.len() as u64 > LARGEST_FILE.get() {
-            return Err(unreadable(&format_args!(
-                "it is larger than {LARGEST_FILE}"
-            )));
+            return Err(unreadable(
+                path,
+                format_args!("it is larger than {LARGEST_FILE}"),
+            ));
         }
-        let text = std::str::from_utf8(&bytes).map_err(|error| {
-            let line = line_at(&bytes, error.valid_up_to());
-            unreadable(&format_args!(
-                "line {line} is not UTF-8; save the file as UTF-8"
-            ))
+        Self::decode(&bytes, path)
+    }
+
+    /// `path` is for messages.
+    pub fn decode(bytes: &[u8], path: &Path) -> Result<Self, ConfigError> {
+        let text = std::str::from_utf8(bytes).map_err(|error| {
+            let line = line_at(bytes, error.valid_up_to());
+            unreadable(
+                path,
+                format_args!("line {line} is not UTF-8; save the file as UTF-8"),
+            )
         })?;
         Self::parse(text, path)
     }
@@ -185,6 +185,14 @@ impl Suppressions {
     pub fn entries(&self) -> &[Suppression] {
         &self.0
     }
+}
+
+fn unreadable(path: &Path, cause: impl fmt::Display) -> ConfigError {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    ConfigError(format!(
+        "cannot read the suppressions file {}: {cause}",
+        path.display()
+    ))
 }
 
 fn line_at(text: &[u8], offset: usize) -> usize {

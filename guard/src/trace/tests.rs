@@ -4,38 +4,11 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::merge::{Run, Selection};
-use super::page::Page;
-use super::reader::Error;
-use super::replay::{Overrides, Views, replay};
-use crate::report::text::{Painted, Palette};
+use super::replay::Overrides;
+use crate::fuzzing::{digest, trace_under};
 use crate::{Rule, Size};
 
 const SAMPLE: &str = include_str!("../../../tests/traces/version-1.jsonl");
-
-/// Makes every output, and returns the run.
-fn digest(trace: &[u8], overrides: Overrides) -> Result<Run, Error> {
-    let mut views = Views {
-        timeline: Some(Default::default()),
-        snapshot: Some(Default::default()),
-    };
-    let (process, symbols) = replay(trace, overrides, &mut views)?;
-    let mut page = Page::default();
-    page.add(&process, true, views.timeline.unwrap(), &symbols);
-    views
-        .snapshot
-        .unwrap()
-        .write(std::io::sink(), &symbols, process.started_unix_ms)?;
-    let run = Run::new(vec![process], Vec::new(), Selection::Job);
-    assert!(page.render(&run).ends_with("</html>\n"));
-    assert!(
-        Painted(&run, Palette::Plain)
-            .to_string()
-            .contains("gpu-guard:")
-    );
-    assert!(serde_json::to_string(&run).is_ok());
-    Ok(run)
-}
 
 #[test]
 fn a_trace_opens_wherever_a_kill_cuts_it() {
@@ -164,8 +137,6 @@ proptest! {
         threshold in proptest::option::of((0..3000u64).prop_map(Size::bytes)),
     ) {
         let trace = damages.iter().fold(SAMPLE.as_bytes().to_vec(), |trace, damage| damage.apply(trace));
-        if let Err(error) = digest(&trace, Overrides { rule, warmup, threshold, spike: None }) {
-            prop_assert!(error.to_string().len() < 300 && !error.to_string().contains('\n'), "{error}");
-        }
+        trace_under(&trace, Overrides { rule, warmup, threshold, spike: None });
     }
 }
