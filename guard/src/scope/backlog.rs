@@ -6,8 +6,8 @@
 //! within a batch never enters the ledger.
 //!
 //! The process has one backlog, which keeps the order of events: whoever reads or changes the
-//! driver's blocks in any other way calls [`settle`] first, and whoever changes how a guard's step
-//! judges them calls [`settle_for`]. Hold no lock across either.
+//! driver's blocks in any other way calls [`settle`] first, and whoever tells a guard anything else
+//! calls [`settle_for`]. Hold no lock across either.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -76,6 +76,19 @@ pub(super) fn freed(guard: &Core, step: StepId, address: u64) -> Option<Block> {
     Some(backlog.blocks[usize::from(index)].1)
 }
 
+/// Takes back the newest free, if that was of `address` and no guard has heard of it.
+#[cold]
+pub(super) fn take_back_free(address: u64) -> bool {
+    let Backlog {
+        blocks,
+        frees,
+        live,
+        ..
+    } = &mut *BACKLOG.lock();
+    let free = frees.pop_if(|free| blocks[usize::from(free.block)].0 == address);
+    free.map(|free| live.insert(address, free.block)).is_some()
+}
+
 #[inline]
 pub(super) fn settle() {
     if OWNER.load(Acquire) != 0 {
@@ -119,7 +132,8 @@ impl Backlog {
         let Some((guard, step)) = self.owner.take() else {
             return;
         };
-        let claims = self.judge(&guard, step);
+        let stale = self.take_stale();
+        let claims = self.judge(&guard, step, stale);
         self.book(&guard, &claims);
         self.blocks.clear();
         self.frees.clear();
@@ -127,16 +141,35 @@ impl Backlog {
         OWNER.store(0, Release);
     }
 
+    /// The ledger's blocks whose free went unseen, each with the block that took its address.
+    fn take_stale(&self) -> Vec<(usize, Box<Entry>)> {
+        let mut ledger = books::shard(address(0)).lock();
+        let blocks = self.blocks.iter().enumerate();
+        blocks
+            .filter_map(|(index, &(at, _))| Some((index, ledger.remove(address(at))?)))
+            .collect()
+    }
+
     /// Tells the guard of every event, in order. Returns each block's claim.
-    fn judge(&mut self, guard: &Core, step: StepId) -> Vec<Option<Claim>> {
-        let state = &mut *guard.state.lock();
+    fn judge(
+        &mut self,
+        guard: &Core,
+        step: StepId,
+        stale: Vec<(usize, Box<Entry>)>,
+    ) -> Vec<Option<Claim>> {
+        let mut state = guard.state.lock();
         let mut claims = Vec::with_capacity(self.blocks.len());
-        let mut frees = self.frees.iter().peekable();
+        let (mut frees, mut stale) = (self.frees.iter().peekable(), stale.iter().peekable());
         for index in 0..self.blocks.len() {
             let (_, block) = &mut self.blocks[index];
             let hearing = state.hear(step, block, None);
             block.marks.allowed = matches!(hearing, Some(Hearing::Allowed(_)));
             claims.push(hearing.and_then(Hearing::claim));
+            if let Some((_, entry)) = stale.next_if(|(successor, _)| *successor == index) {
+                drop(state);
+                entry.release(std::iter::empty());
+                state = guard.state.lock();
+            }
             while let Some(free) = frees.next_if(|free| usize::from(free.after) == index) {
                 let freed = usize::from(free.block);
                 if let (Some(judge), Some(claim)) = (&mut state.judge, claims[freed]) {
@@ -147,17 +180,9 @@ impl Backlog {
         claims
     }
 
-    /// Enters the blocks that are still live in the ledger, in place of any whose free went unseen.
+    /// Enters the blocks that are still live in the ledger.
     fn book(&self, guard: &Arc<Core>, claims: &[Option<Claim>]) {
-        let address = |value| Address {
-            space: Space::Driver,
-            value,
-        };
         let mut ledger = books::shard(address(0)).lock();
-        let reused = self.blocks.iter();
-        let stale: Vec<_> = reused
-            .filter_map(|&(at, _)| ledger.remove(address(at)))
-            .collect();
         for (&at, &index) in &self.live {
             let mut entry = Box::new(Entry::new(self.blocks[usize::from(index)].1));
             let claim = claims[usize::from(index)];
@@ -166,10 +191,14 @@ impl Backlog {
                 .extend(claim.map(|claim| (guard.clone(), claim)));
             ledger.insert(address(at), entry);
         }
-        drop(ledger);
-        for entry in stale {
-            entry.release(std::iter::empty());
-        }
+    }
+}
+
+/// All of these are in one shard.
+fn address(value: u64) -> Address {
+    Address {
+        space: Space::Driver,
+        value,
     }
 }
 

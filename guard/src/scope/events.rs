@@ -89,7 +89,7 @@ fn announce(entry: &mut Entry, via: Via, address: u64, audience: Audience) {
         (true, false) => audience::note_unjudged(block),
         _ => {}
     }
-    let mut turn = journal::turn();
+    let mut turn = turn(audience);
     let mut excused = Vec::new();
     for (guard, step, visitor) in audience.visits() {
         if via == Via::Driver && guard.settings.watch == Watch::Counters {
@@ -159,7 +159,8 @@ impl Freeing {
                 audience::with(|audience| release(&entry, audience));
             }
             Taken::FromLedger(entry) => drop(shard(address).lock().insert(address, entry)),
-            // The guard may have heard of the free by now, so the block comes back as what remains.
+            Taken::FromBacklog(_) if backlog::take_back_free(address.value) => {}
+            // Another thread has had the guard hear of the free, so the block comes back as what remains.
             Taken::FromBacklog(mut block) => {
                 block.marks.shrunk = true;
                 book(Via::Driver, address.value, block);
@@ -181,7 +182,16 @@ pub(crate) fn freed_unknown(identify: impl FnOnce() -> Option<(Place, Size)>) {
 
 #[inline]
 fn release(entry: &Entry, audience: Audience) {
-    let mut turn = journal::turn();
+    let mut turn = turn(audience);
     turn.freed(entry, audience);
     entry.release(audience.steps());
+}
+
+/// Makes the next event the newest that the guards and the trace have heard of.
+#[inline]
+fn turn(audience: Audience) -> journal::Turn {
+    audience
+        .steps()
+        .for_each(|(guard, _)| backlog::settle_for(guard));
+    journal::turn()
 }

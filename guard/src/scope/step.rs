@@ -41,6 +41,9 @@ impl Step {
             {
                 return None;
             }
+            if let Some((outer, _)) = context.steps().next() {
+                backlog::settle_for(outer);
+            }
             context.has_had_guard = true;
             let task = context.tasks().next();
             let reach = match guard.settings.threads {

@@ -1,8 +1,8 @@
 //! The same calls give the same reports whether they wait in the backlog or not.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -14,6 +14,12 @@ use crate::scope::events::{self, Freeing, Via};
 use crate::{Check, Guard, OnViolation, Place, Report, Rule, Size, Threads};
 
 const PLACE: Place = Place::device(0);
+
+/// Another thread's calls can make a failed free count as an allocation, so these tests take turns.
+fn alone() -> MutexGuard<'static, ()> {
+    static BACKLOG: Mutex<()> = Mutex::new(());
+    BACKLOG.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// A driver that hands a freed address out again at once.
 struct Driver {
@@ -72,7 +78,12 @@ fn live(report: &Report) -> u64 {
 #[derive(Clone, Debug)]
 enum Op {
     Allocate(u64),
+    /// A block on the heap, whose calls never wait.
+    Temporary(u64),
     Free(Index),
+    FailToFree(Index),
+    /// A free that the guard does not see.
+    Lose(Index),
     FreeOnAnotherThread(Index),
     Allow(Vec<Op>),
     InnerStep(Vec<Op>),
@@ -84,6 +95,9 @@ fn ops() -> impl Strategy<Value = Vec<Op>> {
         prop_oneof![
             20 => (1..30u64).prop_map(Op::Allocate),
             16 => any::<Index>().prop_map(Op::Free),
+            2 => (1..30u64).prop_map(Op::Temporary),
+            1 => any::<Index>().prop_map(Op::FailToFree),
+            1 => any::<Index>().prop_map(Op::Lose),
             1 => any::<Index>().prop_map(Op::FreeOnAnotherThread),
         ]
     };
@@ -102,7 +116,18 @@ fn run(ops: &[Op], driver: &Driver, guards: &[Guard; 2]) {
     for op in ops {
         match op {
             Op::Allocate(bytes) => _ = driver.allocate(*bytes),
+            Op::Temporary(bytes) => {
+                let (size, marks) = (Size::bytes(*bytes), Marks::default());
+                events::allocated(Via::Heap, Place::HEAP, driver.first, size, marks);
+                events::freed(Address::of(Place::HEAP, driver.first));
+            }
             Op::Free(index) => _ = free(*index),
+            Op::FailToFree(index) => _ = driver.pick(*index).map(|at| driver.free(at, false)),
+            Op::Lose(index) => {
+                _ = driver
+                    .pick(*index)
+                    .map(|at| driver.live.lock().unwrap().remove(&at))
+            }
             Op::FreeOnAnotherThread(index) => {
                 std::thread::scope(|scope| _ = scope.spawn(|| free(*index)));
             }
@@ -114,7 +139,7 @@ fn run(ops: &[Op], driver: &Driver, guards: &[Guard; 2]) {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 300, rng_seed: RngSeed::Fixed(5), ..Config::default() })]
+    #![proptest_config(Config { cases: 600, rng_seed: RngSeed::Fixed(5), ..Config::default() })]
 
     #[test]
     fn waiting_changes_no_report(
@@ -122,6 +147,7 @@ proptest! {
         steps in prop::collection::vec((ops(), prop::bool::weighted(0.9)), 3..10),
         has_gauge in any::<bool>(),
     ) {
+        let _alone = alone();
         // A guard with a gauge ends its steps by another path.
         let _gauge = has_gauge.then(|| crate::gauge("flat", || 0));
         let mut reports = Vec::new();
@@ -144,6 +170,7 @@ proptest! {
 
 #[test]
 fn a_long_step_is_judged_in_several_batches() {
+    let _alone = alone();
     let (driver, guard) = (Driver::new(Via::Driver), guard(Rule::NoGrowth));
     (0..2).for_each(|_| guard.step(|| ()));
     guard.step(|| {
@@ -158,10 +185,15 @@ fn a_long_step_is_judged_in_several_batches() {
 }
 
 #[test]
-fn a_free_that_fails_leaves_the_block_live_and_is_no_allocation() {
+fn a_free_that_the_guard_has_heard_of_can_still_fail() {
+    let _alone = alone();
     let (driver, guard) = (Driver::new(Via::Driver), guard(Rule::Strict));
     guard.step(|| ());
-    guard.step(|| driver.free(driver.allocate(50), false));
+    guard.step(|| {
+        let freeing = Freeing::begin(address(driver.allocate(50))).unwrap();
+        settle();
+        freeing.end(false);
+    });
     let report = guard.finish();
     let [violation] = &report.violations[..] else {
         panic!("{report}")
@@ -171,20 +203,8 @@ fn a_free_that_fails_leaves_the_block_live_and_is_no_allocation() {
 }
 
 #[test]
-fn a_block_whose_free_went_unseen_ends_when_its_address_recurs() {
-    let (driver, guard) = (Driver::new(Via::Driver), guard(Rule::NoGrowth));
-    let lose = |bytes| {
-        driver.allocate(bytes);
-        driver.live.lock().unwrap().clear();
-    };
-    guard.step(|| lose(1));
-    guard.step(|| (lose(2), lose(4)));
-    guard.step(|| driver.free(driver.allocate(8), true));
-    assert_eq!(live(&guard.finish()), 0);
-}
-
-#[test]
 fn sixteen_threads_take_the_backlog_from_each_other_and_lose_nothing() {
+    let _alone = alone();
     let (driver, slots) = (
         Driver::new(Via::Driver),
         <[Mutex<Option<u64>>; 8]>::default(),
