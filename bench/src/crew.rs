@@ -55,7 +55,7 @@ fn sanitizer() -> PathBuf {
         .unwrap_or("compute-sanitizer".into())
 }
 
-/// Workers that take turns all run on one core, since cores differ by more than the variants do.
+/// Puts a worker's main thread on the one core that all share: cores differ more than variants do.
 #[cfg(target_os = "linux")]
 fn pin(worker: &Child) -> io::Result<()> {
     use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
@@ -72,6 +72,7 @@ fn pin(_: &Child) -> io::Result<()> {
 
 pub struct Worker {
     process: Child,
+    takes_turns: bool,
     lines: Receiver<String>,
     /// What it printed besides its replies, to explain a crash.
     chatter: Vec<String>,
@@ -97,9 +98,7 @@ impl Worker {
             ErrorKind::NotFound => Absent::Skipped(format!("{name} is not installed")),
             _ => failed(format!("cannot run {name}: {error}")),
         })?;
-        if !matches!(program, Program::Own(Job::Threads(_) | Job::OwnMemory(_))) {
-            pin(&process).map_err(failed)?;
-        }
+
         let (sender, lines) = mpsc::channel();
         thread::spawn(move || {
             let lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
@@ -109,6 +108,10 @@ impl Worker {
         });
         Ok(Self {
             process,
+            takes_turns: !matches!(
+                program,
+                Program::Own(Job::Threads(_) | Job::OwnMemory(_) | Job::NameGpu | Job::FindCupti)
+            ),
             lines,
             chatter: Vec::new(),
         })
@@ -116,10 +119,15 @@ impl Worker {
 
     /// Waits for it to set up, and returns what it says of itself.
     pub fn ready(&mut self) -> Outcome<String> {
-        match self.reply()? {
-            Reply::Ready(description) => Ok(description),
-            other => Err(out_of_turn(&other)),
+        let description = match self.reply()? {
+            Reply::Ready(description) => description,
+            other => return Err(out_of_turn(&other)),
+        };
+        // Setting up compiles kernels, which would take minutes with all the workers on one core.
+        if self.takes_turns {
+            pin(&self.process).map_err(failed)?;
         }
+        Ok(description)
     }
 
     pub fn figure(&mut self, request: Request) -> Outcome<f64> {
