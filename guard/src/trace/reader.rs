@@ -6,8 +6,10 @@ use std::io::{self, BufRead, Read};
 use serde::de::IgnoredAny;
 
 use super::format::{FORMAT, Header, LONGEST_LINE, Record, VERSION};
+use crate::report::text::shorten;
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
+const LONGEST_CAUSE: usize = 220;
 
 /// Why a trace cannot be read. The caller puts the file's name in front.
 #[derive(Debug, thiserror::Error)]
@@ -149,21 +151,22 @@ impl<R: BufRead> Reader<R> {
         Err(damaged)
     }
 
-    /// An error about the line that was read last.
+    /// An error about the line that was read last. The cause may quote any part of it, so its middle
+    /// is cut to fit a short line.
     pub fn damaged(&self, cause: String) -> Error {
         Error::Damaged {
             line: self.number,
-            cause,
+            cause: shorten(&cause, LONGEST_CAUSE).replace(char::is_control, "?"),
         }
     }
 
-    /// serde's own position is within the line, and it may quote the whole of a long string.
+    /// serde's own position is within the line.
     fn malformed(&self, error: &serde_json::Error) -> Error {
         let message = error.to_string();
         let cause = message
             .rsplit_once(" at line ")
             .map_or(&*message, |(cause, _)| cause);
-        let cause = cause[..cause.floor_char_boundary(200)].replace(char::is_control, "?");
+
         self.damaged(format!("{cause}, at column {}", error.column()))
     }
 

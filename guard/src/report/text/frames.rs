@@ -73,12 +73,12 @@ impl Display for Frame {
         let Some(file) = &self.file else {
             return f.write_str(&self.function);
         };
-        write!(f, "{}", shorten(file).display())?;
+        write!(f, "{}", relative(file).display())?;
         self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
     }
 }
 
-fn shorten(file: &Path) -> &Path {
+fn relative(file: &Path) -> &Path {
     let here = std::env::current_dir()
         .ok()
         .filter(|here| here.parent().is_some());

@@ -9,7 +9,7 @@ use super::merge::Run;
 use super::process::{Fault, Process};
 use super::replay::Symbols;
 use super::timeline::Timeline;
-use crate::report::text::plural;
+use crate::report::text::{plural, shorten};
 use crate::{Frame, Size};
 use chart::{Chart, MOST_SITES};
 
@@ -234,16 +234,4 @@ impl<'a> Frames<'a> {
 
 fn label(text: &str) -> String {
     shorten(text, LONGEST_LABEL)
-}
-
-/// Cuts the middle, since a path says most at its end and a name at its start.
-fn shorten(text: &str, most: usize) -> String {
-    if text.len() <= most {
-        return text.to_owned();
-    }
-    let (head, tail) = (
-        text.floor_char_boundary(most / 2),
-        text.ceil_char_boundary(text.len() - most / 2),
-    );
-    format!("{}…{}", &text[..head], &text[tail..])
 }
