@@ -3,7 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::raw::Block;
+use super::raw::{Block, Fitting};
 use super::{Backend, Error, Pod};
 use crate::Size;
 
@@ -76,13 +76,13 @@ impl<T: Pod, B: Backend> Buffer<T, B> {
     /// the device. It fails while the stream is being captured.
     pub fn write(&mut self, values: &[T]) -> Result<(), Error> {
         self.check_len(values.len())?;
-        B::write(self, values)
+        B::write(self, Fitting(values))
     }
 
     /// Copies out to `values`, which must be as long as the buffer. It waits for the device.
     pub fn read(&self, values: &mut [T]) -> Result<(), Error> {
         self.check_len(values.len())?;
-        B::read(self, values)
+        B::read(self, Fitting(values))
     }
 
     /// Copies out to a new vector. It waits for the device.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{ptr, slice};
 
-use super::raw::{ALIGNMENT, Block, Device, Loan, Owner, Request, Sealed};
+use super::raw::{ALIGNMENT, Block, Device, Fitting, Loan, Owner, Request, Sealed};
 use super::reuse::Reuse;
 use super::{Allocator, Backend, Buffer, DeviceMemory, Error, Pod};
 use crate::{Place, Size, tap};
@@ -180,12 +180,18 @@ impl Device for Host {
         Ok(())
     }
 
-    fn write<T: Pod>(buffer: &mut Buffer<T, Self>, values: &[T]) -> Result<(), Error> {
+    fn write<T: Pod>(
+        buffer: &mut Buffer<T, Self>,
+        Fitting(values): Fitting<&[T]>,
+    ) -> Result<(), Error> {
         buffer.copy_from_slice(values);
         Ok(())
     }
 
-    fn read<T: Pod>(buffer: &Buffer<T, Self>, values: &mut [T]) -> Result<(), Error> {
+    fn read<T: Pod>(
+        buffer: &Buffer<T, Self>,
+        Fitting(values): Fitting<&mut [T]>,
+    ) -> Result<(), Error> {
         values.copy_from_slice(buffer);
         Ok(())
     }

@@ -147,6 +147,19 @@ impl<B: Backend> Drop for Block<B> {
     }
 }
 
+/// A slice that is as long as the buffer that it is copied to or from.
+///
+/// Code outside can call a back end's methods, and must not be able to make one:
+///
+/// ```compile_fail,E0308
+/// use gpu_guard::alloc::{Backend, Buffer};
+///
+/// fn overrun<B: Backend>(buffer: &mut Buffer<u8, B>) {
+///     B::write(buffer, &[0; 4096][..]);
+/// }
+/// ```
+pub struct Fitting<S>(pub(super) S);
+
 /// What buffers and adaptors need of a back end.
 pub trait Device: Sized {
     /// What a buffer keeps to order its uses.
@@ -172,13 +185,11 @@ pub trait Device: Sized {
     where
         Self: Backend;
 
-    /// `values` is as long as the buffer.
-    fn write<T: Pod>(buffer: &mut Buffer<T, Self>, values: &[T]) -> Result<(), Error>
+    fn write<T: Pod>(buffer: &mut Buffer<T, Self>, values: Fitting<&[T]>) -> Result<(), Error>
     where
         Self: Backend;
 
-    /// `values` is as long as the buffer.
-    fn read<T: Pod>(buffer: &Buffer<T, Self>, values: &mut [T]) -> Result<(), Error>
+    fn read<T: Pod>(buffer: &Buffer<T, Self>, values: Fitting<&mut [T]>) -> Result<(), Error>
     where
         Self: Backend;
 

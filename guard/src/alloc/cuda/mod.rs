@@ -12,7 +12,7 @@ use cudarc::driver::sys::{self, CUresult, CUstreamCaptureMode, CUstreamCaptureSt
 use cudarc::driver::{CudaStream, DriverError, result};
 
 pub use self::budget::{Budget, DriverPool};
-use super::raw::{Block, Device, Loan, Owner, Request, Sealed};
+use super::raw::{Block, Device, Fitting, Loan, Owner, Request, Sealed};
 use super::reuse::Reuse;
 use super::{Allocator, Backend, Buffer, DeviceMemory, Error, Pod};
 use crate::place::Ordinal;
@@ -209,11 +209,17 @@ impl Device for Cuda {
         buffer::zero(buffer)
     }
 
-    fn write<T: Pod>(buffer: &mut Buffer<T, Self>, values: &[T]) -> Result<(), Error> {
+    fn write<T: Pod>(
+        buffer: &mut Buffer<T, Self>,
+        Fitting(values): Fitting<&[T]>,
+    ) -> Result<(), Error> {
         buffer::write(buffer, values)
     }
 
-    fn read<T: Pod>(buffer: &Buffer<T, Self>, values: &mut [T]) -> Result<(), Error> {
+    fn read<T: Pod>(
+        buffer: &Buffer<T, Self>,
+        Fitting(values): Fitting<&mut [T]>,
+    ) -> Result<(), Error> {
         buffer::read(buffer, values)
     }
 
