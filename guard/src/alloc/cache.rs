@@ -40,7 +40,7 @@ pub struct Cache<B: Backend> {
 }
 
 /// A cache's figures.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct CacheStats {
@@ -201,7 +201,7 @@ impl<B: Backend> Cache<B> {
 
     /// The figures of the whole cache.
     pub fn stats(&self) -> CacheStats {
-        self.shared.with_state(|state| state.stats)
+        self.shared.with_state(|state| state.stats.clone())
     }
 
     /// Makes the buffers that were kept for CUDA graphs idle again.

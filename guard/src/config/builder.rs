@@ -78,6 +78,7 @@ impl Builder {
     }
 
     /// The headroom within a step under [`Rule::NoGrowth`]. The default is the threshold.
+    /// It has no effect under [`Rule::Strict`], so the rule can be chosen at run time.
     pub fn spike(self, spike: impl Into<Spike>) -> Self {
         Self {
             spike: spike.into(),
@@ -99,7 +100,8 @@ impl Builder {
         Self { threads, ..self }
     }
 
-    /// The kinds of memory to judge. The default is all that are watched.
+    /// The kinds of memory to judge. The default is all that are watched. With none, the guard
+    /// warns that it has nothing to watch.
     pub fn memory(self, kinds: impl IntoIterator<Item = Memory>) -> Self {
         Self {
             memory: Some(kinds.into_iter().collect()),

@@ -5,7 +5,7 @@ use crate::{Place, Rule, Size, Violation, WarmUp};
 /// What a guard saw from its start to its end. With the guard off it is empty.
 ///
 /// It prints as text, and serialises with the `serde` feature.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Report {
@@ -50,7 +50,7 @@ pub struct Allowed {
 }
 
 /// What a guard's steps hold in one place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Usage {
@@ -115,8 +115,12 @@ pub enum Source {
     Allocators,
     /// [`Heap`](crate::Heap).
     Heap,
-    /// The [`gauge`](crate::gauge) of that name.
-    Gauge(String),
+    /// A [`gauge`](crate::gauge).
+    #[non_exhaustive]
+    Gauge {
+        /// The name that it was given.
+        name: String,
+    },
 }
 
 /// The threads that a guard judged.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::{Place, Reach, Size, Source};
 
 /// A check that a step failed. It prints like a compiler error.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Violation {

@@ -8,6 +8,7 @@ use super::core::Core;
 use super::{context, isolate};
 use crate::report::text::{Counts, Ink, Painted, Palette};
 use crate::sync::{Lock, Sight};
+use crate::trace::words::Word;
 use crate::{Notice, Report, Violation};
 
 /// A guard that starts again and again prints its notices once, among this many.
@@ -56,7 +57,9 @@ pub(super) fn notice(notice: &Notice) {
             palette().paint(Ink::Warning, "gpu-guard: warning:"),
             notice.message
         ));
-        trace(|| tracing::warn!(target: "gpu_guard", kind = ?notice.kind, "{}", notice.message));
+        trace(
+            || tracing::warn!(target: "gpu_guard", kind = %Word(notice.kind), "{}", notice.message),
+        );
     }
 }
 

@@ -116,7 +116,7 @@ impl Meters {
     pub fn gauges(&self) -> impl Iterator<Item = Source> {
         self.gauges
             .iter()
-            .map(|(name, _)| Source::Gauge(name.clone()))
+            .map(|(name, _)| Source::Gauge { name: name.clone() })
     }
 
     #[inline]

@@ -196,7 +196,7 @@ impl From<&Source> for Watching {
             Source::Counters => Self::Counters,
             Source::Allocators => Self::Allocators,
             Source::Heap => Self::Heap,
-            Source::Gauge(name) => Self::Gauge(super::format::clip(name)),
+            Source::Gauge { name } => Self::Gauge(super::format::clip(name)),
         }
     }
 }
@@ -208,7 +208,7 @@ impl From<Watching> for Source {
             Watching::Counters => Self::Counters,
             Watching::Allocators => Self::Allocators,
             Watching::Heap => Self::Heap,
-            Watching::Gauge(name) => Self::Gauge(name),
+            Watching::Gauge(name) => Self::Gauge { name },
         }
     }
 }

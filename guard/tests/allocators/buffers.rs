@@ -96,13 +96,16 @@ fn pitched_rows_are_aligned_for_any_element_size() {
     assert_eq!(gpu.alloc_pitched::<f32>(3, 100).unwrap().pitch(), 128);
     assert_eq!(gpu.alloc_pitched::<f32>(3, 64).unwrap().pitch(), 64);
     assert_eq!(gpu.alloc_pitched::<[u8; 512]>(3, 5).unwrap().pitch(), 5);
-    let pixels = gpu.alloc_pitched::<[u16; 3]>(4, 130).unwrap();
+    let mut pixels = gpu.alloc_pitched::<[u16; 3]>(4, 130).unwrap();
     assert_eq!(
         (pixels.rows(), pixels.columns(), pixels.pitch()),
         (4, 130, 256)
     );
     for row in 0..4 {
-        let row = &pixels.buffer()[pixels.row(row)];
-        assert_eq!((row.len(), row.as_ptr().addr() % 256), (130, 0));
+        let range = pixels.row(row);
+        pixels.buffer_mut()[range.clone()].fill([row as u16; 3]);
+        let written = &pixels.buffer()[range];
+        assert_eq!(written, [[row as u16; 3]; 130]);
+        assert_eq!(written.as_ptr().addr() % 256, 0);
     }
 }

@@ -37,6 +37,7 @@ fn copies_views_and_launches_work_on_either_kind_of_stream() {
         assert_eq!(stream.clone_dtoh(&target).unwrap(), expected);
         assert_eq!(target.to_host().unwrap(), expected);
         assert!(target.try_slice_mut(..9).is_none());
+        assert_eq!(target.as_view_mut().len(), target.len());
 
         let mut empty = gpu.alloc_zeros::<u32>(0).unwrap();
         empty.write(&[]).unwrap();

@@ -47,7 +47,8 @@ fn a_queued_leak_is_caught_in_its_own_step_and_the_report_has_no_frame() {
     let violation = &report.violations[0];
     assert_verdict(violation, Check::Growth, 20, 2 * MIB);
     assert!(
-        violation.sites.is_empty() && violation.watched.contains(&Source::Gauge("pool".into()))
+        violation.sites.is_empty()
+            && matches!(violation.watched.last(), Some(Source::Gauge { name, .. }) if name == "pool")
     );
     assert_says(
         violation,

@@ -138,6 +138,6 @@ fn version_1_keeps_its_meaning() {
     );
     assert_eq!(
         json!([lenient["rule"], lenient["steps"], lenient["watched"]]),
-        json!(["no_growth", 5, ["counters", {"gauge": "arena"}]])
+        json!(["no_growth", 5, ["counters", {"gauge": {"name": "arena"}}]])
     );
 }

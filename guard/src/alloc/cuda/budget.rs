@@ -36,7 +36,7 @@ static APPLIED: Mutex<Vec<DriverPool>> = Mutex::new(Vec::new());
 /// Budget::new().preallocate(Size::gib(1)).cap(0.5).apply(&context)?;
 /// # Ok::<(), gpu_guard::alloc::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Budget {
     limits: Limits,

@@ -197,7 +197,7 @@ impl<B: Backend> Pool<B> {
     pub fn stats(&self) -> PoolStats {
         let device = self.0.backend.device_memory().ok();
         self.0.with_state(|state| {
-            let mut stats = state.stats;
+            let mut stats = state.stats.clone();
             for loan in &state.captured {
                 stats.requested.lower(loan.bytes);
                 stats.captured += Size::bytes(rounded(loan.bytes));

@@ -38,7 +38,7 @@ impl fmt::Display for Level {
 }
 
 /// A pool's figures. `Display` prints them as a table.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct PoolStats {

@@ -63,7 +63,7 @@ fn whereabouts(place: Place, watched: &[Source]) -> String {
         Layer::Gauge(number) => {
             let mut gauges = watched
                 .iter()
-                .filter(|source| matches!(source, Source::Gauge(_)));
+                .filter(|source| matches!(source, Source::Gauge { .. }));
             gauges
                 .nth(number.into())
                 .map_or("in a gauge".to_owned(), |gauge| format!("in {gauge}"))
