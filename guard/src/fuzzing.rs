@@ -108,8 +108,8 @@ mod tests {
 
     #[test]
     fn the_fuzzers_seeds_and_findings_pass() {
-        let checks: [(_, fn(&[u8])); 3] = [
-            ("size", size),
+        let checks = [
+            ("size", size as fn(&[u8])),
             ("suppressions", suppressions),
             ("trace", trace),
         ];

@@ -2,12 +2,15 @@
 
 use std::process::Command;
 
-const ROLE: &str = "TEST_IS_CHILD";
+/// Set in the child.
+pub const ROLE: &str = "TEST_IS_CHILD";
 
 /// What a process printed, and whether it exited 0.
 #[derive(Debug)]
 pub struct Ran {
     pub succeeded: bool,
+    /// `None` after a signal.
+    pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
@@ -33,6 +36,7 @@ pub fn run(command: &mut Command) -> Ran {
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     Ran {
         succeeded: output.status.success(),
+        code: output.status.code(),
         stdout: text(&output.stdout),
         stderr: text(&output.stderr),
     }

@@ -36,14 +36,11 @@ pub struct Said {
 impl Said {
     #[track_caller]
     pub fn by(command: &mut Command) -> Self {
-        let output = command
-            .output()
-            .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        let ran = crate::child::run(command);
         Self {
-            code: output.status.code().expect("no signal"),
-            stdout: text(&output.stdout),
-            stderr: text(&output.stderr),
+            code: ran.code.expect("no signal"),
+            stdout: ran.stdout,
+            stderr: ran.stderr,
         }
     }
 

@@ -2,7 +2,8 @@
 
 mod cupti;
 mod gpu;
-mod host;
+mod heap;
+mod steps;
 
 use std::hint::black_box;
 use std::time::Instant;
@@ -24,13 +25,13 @@ fn run(job: Job) -> Outcome {
     match job {
         Job::NameGpu => gpu::name().map(|name| reply(&Reply::Ready(name))),
         Job::FindCupti => cupti::find().map(|path| reply(&Reply::Ready(path))),
-        Job::EmptyStep(form) => host::empty_step(form),
+        Job::EmptyStep(form) => steps::empty_step(form),
         Job::Train(watcher) => gpu::train(&watcher),
         Job::Candle(watcher) => gpu::candle(&watcher),
         Job::Allocation(watcher) => gpu::allocation(&watcher),
-        Job::SmallBlocks(allocator) => host::small_blocks(allocator),
-        Job::Threads(count) => host::threads(count),
-        Job::OwnMemory(policy) => host::own_memory(policy),
+        Job::SmallBlocks(allocator) => heap::small_blocks(allocator),
+        Job::Threads(count) => heap::threads(count),
+        Job::OwnMemory(policy) => heap::own_memory(policy),
     }
 }
 

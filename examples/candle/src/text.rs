@@ -12,7 +12,7 @@ const START: u8 = b'\n';
 const TEMPERATURE: f64 = 0.7;
 
 /// The sequences that are generated side by side. Each token of theirs adds 64 KiB to the caches.
-pub const SEQUENCES: usize = 64;
+const SEQUENCES: usize = 64;
 
 /// A model that has been through the text `steps` times.
 pub fn learn(steps: u64, device: &Device) -> Result<Transformer> {

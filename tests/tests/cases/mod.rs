@@ -1,7 +1,7 @@
 //! The loops that the guard must judge rightly, each the pattern of a real bug or a healthy program.
 //!
-//! The heap's and the GPU's test binaries both include them. Each supplies a `Device`, its `Buffer`
-//! and `Backend`, `alloc!` and `test!`.
+//! The heap's and the GPU's test binaries both include them. Each supplies a `Device`, its `Buffer`,
+//! `alloc!` and `test!`.
 
 /// Runs each function as a test in a process of its own.
 macro_rules! cases {

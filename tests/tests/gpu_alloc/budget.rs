@@ -4,10 +4,9 @@ use cudarc::driver::DriverError;
 use cudarc::driver::sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY;
 use gpu_guard::Size;
 use gpu_guard::alloc::{Allocator, Budget, Cuda, Error};
+use gpu_guard_tests::verdict::MIB;
 
 use crate::support::{alone, context};
-
-const MIB: usize = 1 << 20;
 
 #[test]
 #[ignore = "needs a GPU"]

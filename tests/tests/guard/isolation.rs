@@ -1,4 +1,4 @@
-//! `#[guarded_test]`. The tests that must fail are in `fails`, and run only from here.
+//! `#[guarded_test]`. The tests that must fail are in `subjects`, and run only from here.
 
 use gpu_guard::{guarded_test, steady_state};
 use gpu_guard_tests::block;

@@ -117,7 +117,7 @@ fn colour_is_for_a_terminal_without_no_color_and_never_in_the_payload() {
             this_test().join(" ")
         );
         let variables = [
-            ("TEST_IS_CHILD", "1"),
+            (gpu_guard_tests::child::ROLE, "1"),
             ("TERM", "xterm"),
             ("NO_COLOR", no_color),
         ];
@@ -153,6 +153,15 @@ fn it_serialises_to_json() {
         violation["place"],
         serde_json::json!({ "memory": "heap", "layer": "held" })
     );
+}
+
+#[test]
+fn a_warnings_event_spells_its_kind_as_json_does() {
+    let ran = in_child(&[], || {
+        let subscriber = OnEvent(|fields| println!("{fields}"));
+        tracing::subscriber::with_default(subscriber, || drop(Guard::builder().build()));
+    });
+    assert_says(&ran.stdout, &["WARN gpu_guard", "kind=no_steady_step"]);
 }
 
 /// Calls a function with each event's fields, as `name=value` words.

@@ -108,7 +108,8 @@ fn watch_prints_a_line_each_time_until_the_process_ends() {
         .spawn()
         .unwrap();
     let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines();
-    for line in lines.by_ref().take(3) {
+    for _ in 0..3 {
+        let line = lines.next().expect("a measurement");
         assert_eq!(
             serde_json::from_str::<Value>(&line.unwrap()).unwrap()["processes"][0]["pid"],
             shell.id()

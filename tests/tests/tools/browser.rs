@@ -1,28 +1,17 @@
-//! The program's work with other tools: a browser, MPI and Python.
+//! The timeline, in Chromium.
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use gpu_guard::alloc::{Allocator, GuardedAllocator, Host};
-use gpu_guard::{Guard, OnViolation, Rule};
-use gpu_guard_tests::child::in_child_under;
-use gpu_guard_tests::program::{Said, files, report, text};
-use gpu_guard_tests::synthetic::Loop;
-use gpu_guard_tests::verdict::{MIB, assert_says};
+use gpu_guard_tests::program::{Said, report, text};
+use gpu_guard_tests::verdict::assert_says;
 use serde_json::{Value, json};
-use tempfile::TempDir;
+
+use crate::{is_root, traced};
 
 const HOSTILE: &str =
     r#"</script><img src=x onerror="document.title='broken'"><!--<script>/*DATA*/&amp;"#;
-
-fn scratch() -> TempDir {
-    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
-}
-
-fn is_root() -> bool {
-    Said::by(Command::new("id").arg("-u")).stdout.trim() == "0"
-}
 
 /// Opens the page of the traces in `folder`, and gives what the body of a function returns there.
 fn in_browser(folder: &Path, script: &str) -> Value {
@@ -79,21 +68,6 @@ fn in_browser(folder: &Path, script: &str) -> Value {
     let mut outcome: Value = serde_json::from_slice(&bytes).unwrap();
     assert_eq!(outcome["errors"], json!([]));
     outcome["value"].take()
-}
-
-fn traced(ranks: u64, steps: u64, text: &str) -> TempDir {
-    let folder = scratch();
-    for rank in 0..ranks {
-        Loop {
-            steps,
-            sites: 12,
-            rank: Some(rank),
-            text,
-        }
-        .write(&folder.path().join(format!("{rank}.jsonl")))
-        .unwrap();
-    }
-    folder
 }
 
 #[test]
@@ -175,97 +149,4 @@ fn a_trace_with_no_steps_gives_a_page_that_says_so() {
         "return texts('#verdict, #notes');",
     );
     assert_says(&page, &["no step was judged", "nothing to draw"]);
-}
-
-#[test]
-#[ignore = "needs Open MPI"]
-fn of_four_ranks_the_leaking_one_is_named() {
-    let folder = scratch();
-    let mut mpirun = Command::new("mpirun");
-    mpirun
-        .args(is_root().then_some("--allow-run-as-root"))
-        .args(["--oversubscribe", "-n", "4"]);
-    mpirun.arg(std::env::current_exe().unwrap());
-    let ran = in_child_under(mpirun, &[("GPU_GUARD_TRACE", text(folder.path()))], || {
-        let leaks = std::env::var("OMPI_COMM_WORLD_RANK").unwrap() == "2";
-        let (host, mut kept) = (GuardedAllocator::new(Host::new()), Vec::new());
-        let guard = Guard::builder()
-            .name("train")
-            .rule(Rule::NoGrowth)
-            .on_violation(OnViolation::Warn)
-            .build();
-        for _ in 0..10 {
-            guard.step(|| kept.extend(host.alloc_zeros::<u8>(2 * MIB).ok().filter(|_| leaks))); // the leak
-        }
-    });
-    assert!(ran.succeeded, "{ran:#?}");
-    assert_eq!(files(folder.path()).len(), 4);
-
-    let said = report(folder.path(), &[]);
-    assert_eq!((said.code, said.stderr.as_str()), (1, ""));
-    assert!(said.stdout.starts_with("rank 2 ("), "{}", said.stdout);
-    assert_eq!(said.stdout.matches("backtrace:").count(), 1);
-    let verdict = "8 violations in 1 of 4 processes: rank 2 (";
-    assert_says(
-        &said.stdout,
-        &[
-            "// the leak",
-            "ranks 0, 1 and 3: gpu-guard: `train`: 0 violations",
-            verdict,
-        ],
-    );
-}
-
-/// `check_snapshot.py`'s summary of a trace's snapshot, and what the program said of it.
-fn snapshot_of(trace: &Path) -> (Value, String) {
-    let folder = scratch();
-    let pickle = folder.path().join("snapshot.pickle");
-    let remark = report(trace, &["--snapshot", text(&pickle)]).stderr;
-    let said = Said::by(
-        Command::new("python3")
-            .args(["-c", include_str!("check_snapshot.py")])
-            .arg(&pickle),
-    );
-    assert_eq!(said.code, 0, "{}", said.stderr);
-    (said.json(), remark)
-}
-
-#[test]
-#[ignore = "needs Python"]
-fn the_snapshot_holds_the_last_steps_blocks_and_their_history() {
-    let (summary, remark) = snapshot_of(traced(1, 6, "train").path());
-    assert_eq!(
-        summary,
-        json!([{"live": 6 * MIB + 512, "allocations": 73, "frees": 69, "frames": 41}])
-    );
-    assert_says(&remark, &["the snapshot is of rank 0"]);
-
-    let (summary, remark) =
-        snapshot_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("traces/version-1.jsonl"));
-    let live: Vec<&Value> = summary
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|device| &device["live"])
-        .collect();
-    assert_eq!(live, [63_096, 1500, 5000, 8000]);
-    assert_says(
-        &remark,
-        &[
-            "its device 1 is a pool on cuda:0",
-            "its device 3 is the heap",
-        ],
-    );
-}
-
-#[test]
-#[ignore = "needs Python"]
-fn a_long_runs_snapshot_keeps_its_latest_events() {
-    let (summary, remark) = snapshot_of(traced(1, 4500, "train").path());
-    let count = |key: &str| summary[0][key].as_u64().unwrap();
-    assert_eq!(
-        (count("allocations") + count("frees"), count("live")),
-        (100_000, 4500 * MIB as u64 + 512)
-    );
-    assert_says(&remark, &["the last 100000 allocations and frees"]);
 }
