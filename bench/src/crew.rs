@@ -55,14 +55,25 @@ fn sanitizer() -> PathBuf {
         .unwrap_or("compute-sanitizer".into())
 }
 
-/// Puts a worker's main thread on the one core that all share: cores differ more than variants do.
+/// Puts a worker's threads on the one core that all share, since cores differ more than variants do.
 #[cfg(target_os = "linux")]
 fn pin(worker: &Child) -> io::Result<()> {
     use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
     let (allowed, mut only) = (sched_getaffinity(None)?, CpuSet::new());
     let last = (0..CpuSet::MAX_CPU).rfind(|&core| allowed.is_set(core));
     only.set(last.unwrap_or(0));
-    Ok(sched_setaffinity(Some(Pid::from_child(worker)), &only)?)
+    for thread in std::fs::read_dir(format!("/proc/{}/task", worker.id()))? {
+        let id = thread?.file_name().to_string_lossy().parse().ok();
+        match id
+            .and_then(Pid::from_raw)
+            .map(|id| sched_setaffinity(Some(id), &only))
+        {
+            // It has ended since it was listed.
+            Some(Err(rustix::io::Errno::SRCH)) | None => {}
+            Some(pinned) => pinned?,
+        }
+    }
+    Ok(())
 }
 
 #[cfg(not(target_os = "linux"))]
