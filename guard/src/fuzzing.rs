@@ -1,6 +1,11 @@
 //! What must hold for any input to a parser. `fuzz/` drives these, and tests replay what it found.
+//! None of this is part of the API.
+
+mod damage;
 
 use std::path::Path;
+
+pub use damage::Damage;
 
 use crate::config::Suppressions;
 use crate::report::text::{Painted, Palette};
@@ -89,8 +94,10 @@ pub(crate) fn digest(trace: &[u8], overrides: Overrides) -> Result<Run, Error> {
     snapshot.write(std::io::sink(), &symbols, process.started_unix_ms)?;
     let run = Run::new(vec![process], Vec::new(), Selection::Job);
     let scripts = |page: &str| page.matches("</script").count();
+    let page = page.render(&run);
+    assert!(page.ends_with("</html>\n"));
     assert_eq!(
-        scripts(&page.render(&run)),
+        scripts(&page),
         scripts(include_str!("trace/page/page.html"))
     );
     assert!(

@@ -64,6 +64,7 @@ mod driver;
 #[cfg(feature = "enabled")]
 mod engine;
 #[cfg(all(any(test, fuzzing), feature = "cli"))]
+#[doc(hidden)]
 pub mod fuzzing;
 #[cfg(feature = "enabled")]
 #[allow(missing_docs, reason = "its public items are for the attributes alone")]

@@ -1,11 +1,10 @@
 //! However a trace is damaged, reading it ends in a report or an error, and never in a panic.
 
 use proptest::prelude::*;
-use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::replay::Overrides;
-use crate::fuzzing::{digest, trace_under};
+use crate::fuzzing::{Damage, digest, trace_under};
 use crate::{Rule, Size};
 
 const SAMPLE: &str = include_str!("../../../tests/traces/version-1.jsonl");
@@ -23,21 +22,8 @@ fn a_trace_opens_wherever_a_kill_cuts_it() {
     }
 }
 
-#[derive(Clone, Debug)]
-enum Damage {
-    Drop(Index),
-    Copy(Index, Index),
-    Swap(Index, Index),
-    Byte(Index, u8),
-    Number(Index, u64),
-    /// Every number after that key.
-    Field(&'static str, u64),
-    /// One quoted word in place of another.
-    Word(Index, Index),
-}
-
 fn damage() -> impl Strategy<Value = Damage> {
-    let at = any::<Index>;
+    let at = any::<usize>;
     let edges = [
         u64::from(u16::MAX),
         u32::MAX.into(),
@@ -76,51 +62,6 @@ fn damage() -> impl Strategy<Value = Damage> {
     ]
 }
 
-impl Damage {
-    fn apply(&self, trace: Vec<u8>) -> Vec<u8> {
-        let mut lines: Vec<&[u8]> = trace.split_inclusive(|&byte| byte == b'\n').collect();
-        let mut runs: Vec<&[u8]> = trace
-            .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
-            .collect();
-        let numbers: Vec<usize> = (1..runs.len())
-            .filter(|&at| runs[at][0].is_ascii_digit())
-            .collect();
-        let count = lines.len();
-        match *self {
-            Self::Drop(at) => drop(lines.remove(at.index(count))),
-            Self::Copy(from, to) => lines.insert(to.index(count), lines[from.index(count)]),
-            Self::Swap(a, b) => lines.swap(a.index(count), b.index(count)),
-            Self::Byte(at, byte) => {
-                let at = at.index(trace.len());
-                return [&trace[..at], &[byte], &trace[at + 1..]].concat();
-            }
-            Self::Number(at, number) => {
-                let number = number.to_string();
-                runs[*at.get(&numbers)] = number.as_bytes();
-                return runs.concat();
-            }
-            Self::Field(key, number) => {
-                let (key, number) = (format!("\"{key}\":"), number.to_string());
-                for at in numbers {
-                    if runs[at - 1].ends_with(key.as_bytes()) {
-                        runs[at] = number.as_bytes();
-                    }
-                }
-                return runs.concat();
-            }
-            Self::Word(a, b) => {
-                let mut parts: Vec<&[u8]> = trace.split(|&byte| byte == b'"').collect();
-                let values: Vec<usize> = (1..parts.len())
-                    .filter(|&at| parts[at - 1] == b":")
-                    .collect();
-                parts[*a.get(&values)] = parts[*b.get(&values)];
-                return parts.join(&b'"');
-            }
-        }
-        lines.concat()
-    }
-}
-
 proptest! {
     #![proptest_config(Config {
         rng_seed: RngSeed::Fixed(1),
@@ -136,7 +77,7 @@ proptest! {
         warmup in proptest::option::of(prop_oneof![0..4u64, Just(u64::MAX)]),
         threshold in proptest::option::of((0..3000u64).prop_map(Size::bytes)),
     ) {
-        let trace = damages.iter().fold(SAMPLE.as_bytes().to_vec(), |trace, damage| damage.apply(trace));
+        let trace = damages.iter().fold(SAMPLE.as_bytes().to_vec(), |trace, damage| damage.apply(&trace).unwrap());
         trace_under(&trace, Overrides { rule, warmup, threshold, spike: None });
     }
 }
