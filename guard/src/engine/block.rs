@@ -45,6 +45,14 @@ pub(crate) struct Address {
 }
 
 impl Address {
+    #[inline]
+    pub fn of_driver(value: u64) -> Self {
+        Self {
+            space: Space::Driver,
+            value,
+        }
+    }
+
     pub fn of(place: Place, value: u64) -> Self {
         let space = match place {
             Place {

@@ -465,6 +465,7 @@ impl OpenStep {
             None => self.forbidden.push((*block, 1)),
         }
     }
+
     fn allocations(&self) -> Vec<(Place, Cause)> {
         let forbidden = self.forbidden.iter();
         forbidden

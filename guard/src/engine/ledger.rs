@@ -46,6 +46,7 @@ impl<S: Seat> Entry<S> {
             epoch: Epoch(0),
         })
     }
+
     /// Tells every guard concerned that the block was freed. `during` are the steps that the
     /// freeing thread's allocations would belong to.
     #[inline]

@@ -131,9 +131,7 @@ impl Site {
         self.live += added;
         self.allocations += 1;
         let is_repeat = std::mem::replace(&mut self.last_size, block.size) == block.size;
-        if block.marks.captured {
-            self.captured = true;
-        }
+        self.captured |= block.marks.captured;
         if warming_up {
             self.warm_up += added;
             self.warm_up_sizes.add(&block.size);

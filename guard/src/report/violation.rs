@@ -109,6 +109,7 @@ impl Frame {
     pub(crate) fn to_blame(frames: &[Self]) -> Option<&Self> {
         frames.iter().find(|frame| frame.is_users())
     }
+
     pub(crate) fn is_users(&self) -> bool {
         self.library.is_none()
     }

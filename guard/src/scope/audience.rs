@@ -28,21 +28,15 @@ pub(super) struct Visitor {
 
 /// Runs `work` with the calling thread's audience. Call it with the sources blinded.
 #[inline]
-pub(super) fn with<R>(work: impl FnOnce(Audience) -> R) -> R {
-    let mut work = Some(work);
-    let heard = context::read(|context| {
+pub(super) fn with<R>(mut work: impl FnMut(Audience) -> R) -> R {
+    let result = context::read(|context| {
         let visitor = may_visit(context).then(|| Visitor::of(context)).flatten();
-        let audience = Audience {
+        work(Audience {
             frames: &context.frames,
             visitor: visitor.as_deref(),
-        };
-        work.take().map(|work| work(audience))
+        })
     });
-    let unheard = || work.map(|work| work(Audience::default()));
-    heard
-        .flatten()
-        .or_else(unheard)
-        .expect("one of the two ran it")
+    result.unwrap_or_else(|| work(Audience::default()))
 }
 
 /// Runs `work` if one step of the thread's own is all its audience. Call it with the sources blinded.

@@ -17,7 +17,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::books::{self, Entry};
 use super::core::{Core, Hearing};
-use crate::engine::{Address, Block, Claim, Space, StepId};
+use crate::engine::{Address, Block, Claim, StepId};
 use crate::sync::Lock;
 
 /// This bounds the backlog's memory, and how long another thread can wait for it.
@@ -143,10 +143,10 @@ impl Backlog {
 
     /// The ledger's blocks whose free went unseen, each with the block that took its address.
     fn take_stale(&self) -> Vec<(usize, Box<Entry>)> {
-        let mut ledger = books::shard(address(0)).lock();
+        let mut ledger = books::driver_shard().lock();
         let blocks = self.blocks.iter().enumerate();
         blocks
-            .filter_map(|(index, &(at, _))| Some((index, ledger.remove(address(at))?)))
+            .filter_map(|(index, &(at, _))| Some((index, ledger.remove(Address::of_driver(at))?)))
             .collect()
     }
 
@@ -182,23 +182,15 @@ impl Backlog {
 
     /// Enters the blocks that are still live in the ledger.
     fn book(&self, guard: &Arc<Core>, claims: &[Option<Claim>]) {
-        let mut ledger = books::shard(address(0)).lock();
+        let mut ledger = books::driver_shard().lock();
         for (&at, &index) in &self.live {
             let mut entry = Box::new(Entry::new(self.blocks[usize::from(index)].1));
             let claim = claims[usize::from(index)];
             entry
                 .claims
                 .extend(claim.map(|claim| (guard.clone(), claim)));
-            ledger.insert(address(at), entry);
+            ledger.insert(Address::of_driver(at), entry);
         }
-    }
-}
-
-/// All of these are in one shard.
-fn address(value: u64) -> Address {
-    Address {
-        space: Space::Driver,
-        value,
     }
 }
 

@@ -21,13 +21,18 @@ static LEDGER: [Shard; SHARDS] = [const { Shard(Lock::new(Ledger::new())) }; SHA
 
 #[inline]
 pub(super) fn shard(address: Address) -> &'static Lock<Ledger<Arc<Core>>> {
-    let index = match address.space {
-        // Driver calls are too slow to contend for long, and one table stays in the cache.
-        Space::Driver => 0,
-        // These bits are neither the lowest nor the highest, which the shard's own table goes by.
-        _ => (FxBuildHasher.hash_one(address) >> 16) as usize % SHARDS,
-    };
-    &LEDGER[index].0
+    if address.space == Space::Driver {
+        return driver_shard();
+    }
+    // These bits are neither the lowest nor the highest, which the shard's own table goes by.
+    &LEDGER[(FxBuildHasher.hash_one(address) >> 16) as usize % SHARDS].0
+}
+
+/// Holds all the driver's blocks: its calls are too slow to contend for long, and one table stays in
+/// the cache.
+#[inline]
+pub(super) fn driver_shard() -> &'static Lock<Ledger<Arc<Core>>> {
+    &LEDGER[0].0
 }
 
 /// Visits every live block, with the sources blinded.

@@ -116,6 +116,7 @@ impl Frame {
             _ => None,
         }
     }
+
     pub fn key(&self) -> Option<Key> {
         match *self {
             Self::Step(..) => None,

@@ -151,6 +151,7 @@ impl State {
         let worker = visitor.map(|visitor| &visitor.worker);
         judge.allocate(step, block, worker).map(Hearing::Claimed)
     }
+
     #[inline]
     pub fn open(&mut self, step: StepId) -> Option<&mut Open> {
         self.open.iter_mut().find(|open| open.step == step)

@@ -72,6 +72,7 @@ fn book(via: Via, address: u64, block: Block) {
     if address.space == Space::Driver {
         backlog::settle();
     }
+    // Built in place, for the reason that `push_in_place` gives.
     let mut entry = Box::write(Box::new_uninit(), Entry::new(block));
     audience::with(|audience| announce(&mut entry, via, address.value, audience));
     let stale = shard(address).lock().insert(address, entry);
@@ -171,10 +172,10 @@ impl Freeing {
 
 /// Records the free of a block from before the watch, if a step wants to know its size.
 #[cold]
-pub(crate) fn freed_unknown(identify: impl FnOnce() -> Option<(Place, Size)>) {
+pub(crate) fn freed_unknown(identify: impl Fn() -> Option<(Place, Size)>) {
     let _blind = Sight::Nothing.limit();
     audience::with(|audience| {
-        if let Some((place, size)) = (!audience.is_empty()).then(identify).flatten() {
+        if let Some((place, size)) = (!audience.is_empty()).then(&identify).flatten() {
             release(&Entry::from_before(place, size), audience);
         }
     });

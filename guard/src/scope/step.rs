@@ -41,6 +41,7 @@ impl Step {
             {
                 return None;
             }
+            // The outer step's batch may end a block of this guard's, whose free went unseen.
             if let Some((outer, _)) = context.steps().next() {
                 backlog::settle_for(outer);
             }

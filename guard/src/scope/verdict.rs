@@ -44,14 +44,9 @@ impl Core {
         };
         let suppressions = &self.settings.suppressions;
         let review = heading.review(findings, suppressions, &stack::frames, source::line);
-        let firsts = match &mut *self.state.lock() {
-            State {
-                judge: Some(judge),
-                docket,
-                ..
-            } => docket.file(&review, judge),
-            // Another thread has ended the guard meanwhile, and its report lacks these.
-            _ => vec![true; review.violations.len()],
+        let firsts = {
+            let State { judge, docket, .. } = &mut *self.state.lock();
+            docket.file(&review, judge.as_deref_mut())
         };
         let panics = self.settings.on_violation == OnViolation::Panic;
         let filed = review.violations.into_iter().zip(firsts);

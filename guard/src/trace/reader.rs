@@ -166,7 +166,6 @@ impl<R: BufRead> Reader<R> {
         let cause = message
             .rsplit_once(" at line ")
             .map_or(&*message, |(cause, _)| cause);
-
         self.damaged(format!("{cause}, at column {}", error.column()))
     }
 

@@ -10,7 +10,7 @@ use super::calls::{self, Kind, Parameters};
 use super::{CUDA, mapping, tap};
 use crate::driver::cuda::{self, Counter, Driver, Status};
 use crate::driver::cupti::{self, Call, CallbackId, CuptiError, Subscription};
-use crate::engine::{Address, Marks, Space};
+use crate::engine::{Address, Marks};
 use crate::place::Ordinal;
 use crate::scope::events::{self, Freeing, Via};
 use crate::sync::Sight;
@@ -100,6 +100,7 @@ fn observe(id: CallbackId, call: &Call) {
     }
     // SAFETY: on exit it points at the call's result.
     let status = unsafe { call.status.as_ref() };
+    // Unlike `take`, `try_with` inlines.
     if matches!(kind, Kind::Free | Kind::Destroy)
         && let Ok(Some(freeing)) = FREEING.try_with(Cell::take)
     {
@@ -116,10 +117,7 @@ fn observe(id: CallbackId, call: &Call) {
 
 #[inline(always)]
 fn entering(driver: &Driver, kind: Kind, parameters: Parameters, scratch: Option<&mut u64>) {
-    let address = || Address {
-        space: Space::Driver,
-        value: parameters.word(0),
-    };
+    let address = || Address::of_driver(parameters.word(0));
     match kind {
         Kind::Free | Kind::Destroy if parameters.word(0) == 0 => {}
         Kind::Free => {

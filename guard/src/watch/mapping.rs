@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::engine::{Address, Space};
+use crate::engine::Address;
 use crate::scope::events;
 use crate::sync::Lock;
 
@@ -49,10 +49,7 @@ pub(super) fn releasing(handle: PhysicalHandle) {
     if *count == 0 {
         blocks.references.remove(&handle);
         drop(blocks);
-        events::freed(Address {
-            space: Space::Driver,
-            value: handle,
-        });
+        events::freed(Address::of_driver(handle));
     }
 }
 

@@ -31,12 +31,14 @@ impl Docket {
             .is_some()
     }
 
-    /// Files a review, and has the judge accept the growth that stands. Returns whether each
-    /// violation is the first of its site.
-    pub fn file(&mut self, review: &Review, judge: &mut Judge) -> Vec<bool> {
+    /// Files a review, and has the judge, unless its guard has ended, accept the growth that stands.
+    /// Returns whether each violation is the first of its site.
+    pub fn file(&mut self, review: &Review, judge: Option<&mut Judge>) -> Vec<bool> {
         self.excusing.extend(&review.excusing);
-        for &(place, step) in &review.grown {
-            judge.rebase(place, step);
+        if let Some(judge) = judge {
+            for &(place, step) in &review.grown {
+                judge.rebase(place, step);
+            }
         }
         let violations = review.violations.iter();
         violations

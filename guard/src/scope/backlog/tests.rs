@@ -190,7 +190,7 @@ fn a_free_that_the_guard_has_heard_of_can_still_fail() {
     let (driver, guard) = (Driver::new(Via::Driver), guard(Rule::Strict));
     guard.step(|| ());
     guard.step(|| {
-        let freeing = Freeing::begin(address(driver.allocate(50))).unwrap();
+        let freeing = Freeing::begin(Address::of_driver(driver.allocate(50))).unwrap();
         settle();
         freeing.end(false);
     });
@@ -200,6 +200,20 @@ fn a_free_that_the_guard_has_heard_of_can_still_fail() {
     };
     assert_eq!((violation.check, violation.count), (Check::Allocation, 1));
     assert_eq!((live(&report), report.usage[0].peak), (50, Size::bytes(50)));
+}
+
+#[test]
+fn a_block_whose_free_went_unseen_ends_when_its_address_recurs() {
+    let _alone = alone();
+    let (driver, guard) = (Driver::new(Via::Driver), guard(Rule::NoGrowth));
+    let lose = |bytes| {
+        driver.allocate(bytes);
+        driver.live.lock().unwrap().clear();
+    };
+    guard.step(|| lose(1));
+    guard.step(|| (lose(2), lose(4)));
+    guard.step(|| driver.free(driver.allocate(8), true));
+    assert_eq!(live(&guard.finish()), 0);
 }
 
 #[test]

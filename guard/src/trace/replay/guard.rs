@@ -149,7 +149,7 @@ impl Guard {
         let review = heading.review(&findings, &state.suppressions, &frames, |frame| {
             symbols.source(frame)
         });
-        state.docket.file(&review, &mut self.judge());
+        state.docket.file(&review, Some(&mut self.judge()));
         for (violation, stack) in review.violations {
             let fault = Fault::of(&violation);
             state

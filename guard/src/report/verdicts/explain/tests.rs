@@ -1,9 +1,8 @@
 //! The help for evidence that only a framework gives.
 
 use super::*;
-use crate::Frame;
-use crate::Reach;
 use crate::engine::Level;
+use crate::{Frame, Reach};
 
 /// A site that has held more than its baseline since step 3, in blocks of 1 MiB.
 fn site(allocations: u64, baseline: u64, live: u64) -> engine::Site {
