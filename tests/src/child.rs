@@ -5,14 +5,19 @@ use std::process::Command;
 /// Set in the child.
 pub const ROLE: &str = "TEST_IS_CHILD";
 
-/// What a process printed, and whether it exited 0.
+/// What a process printed, and its exit code.
 #[derive(Debug)]
 pub struct Ran {
-    pub succeeded: bool,
     /// `None` after a signal.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
+}
+
+impl Ran {
+    pub fn succeeded(&self) -> bool {
+        self.code == Some(0)
+    }
 }
 
 /// Runs a command to its end, with none of the variables that would change a guard but those it sets.
@@ -35,7 +40,6 @@ pub fn run(command: &mut Command) -> Ran {
         .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     Ran {
-        succeeded: output.status.success(),
         code: output.status.code(),
         stdout: text(&output.stdout),
         stderr: text(&output.stderr),

@@ -13,7 +13,7 @@ fn run(example: &str, arguments: &[&str]) -> (bool, String) {
             .args(arguments),
     );
     assert!(ran.stdout.starts_with("running on "), "{ran:#?}");
-    (ran.succeeded, ran.stdout + &ran.stderr)
+    (ran.succeeded(), ran.stdout + &ran.stderr)
 }
 
 #[test]

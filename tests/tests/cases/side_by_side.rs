@@ -52,7 +52,7 @@ fn the_verdicts_are_the_same_in_200_runs() {
         ];
         let ran = child::run(child::this_binary().args(arguments));
         assert!(
-            ran.succeeded && ran.stdout.contains("8 passed"),
+            ran.succeeded() && ran.stdout.contains("8 passed"),
             "{}\n{}",
             ran.stdout,
             ran.stderr

@@ -65,5 +65,5 @@ impl Fill {
 /// Runs `test` where no other test can synchronise the device or change its settings.
 pub fn alone(test: impl FnOnce()) {
     let ran = in_child(&[], test);
-    assert!(ran.succeeded, "{}", ran.stderr);
+    assert!(ran.succeeded(), "{}", ran.stderr);
 }

@@ -109,7 +109,7 @@ fn a_diagnosis_neither_takes_cupti_from_a_guard_nor_mistakes_it_for_another_tool
         );
         assert!(report.violations[0].location().is_some(), "{report}");
     });
-    assert!(ran.succeeded, "{ran:#?}");
+    assert!(ran.succeeded(), "{ran:#?}");
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn a_diagnosis_finds_cupti_taken_under_compute_sanitizer() {
     });
     println!("{}", ran.stdout);
     assert!(
-        ran.succeeded && ran.stdout.contains("CUPTI is taken"),
+        ran.succeeded() && ran.stdout.contains("CUPTI is taken"),
         "{ran:#?}"
     );
 }

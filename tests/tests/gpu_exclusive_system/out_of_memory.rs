@@ -29,7 +29,7 @@ fn an_out_of_memory_error_names_the_process_that_caused_it() {
         nvidia_smi();
     });
     println!("{}{}", ran.stdout, ran.stderr);
-    assert!(ran.succeeded);
+    assert!(ran.succeeded());
     assert_eq!(ran.stderr.matches("gpu-guard: out of memory").count(), 1);
     assert_says(
         &ran.stderr,
@@ -58,5 +58,5 @@ fn a_refusal_that_a_cache_recovers_from_is_not_explained() {
         guard.step(|| ());
         assert_eq!(cache.stats().held.current.get(), (free / 10 * 9) as u64);
     });
-    assert_eq!((ran.succeeded, &*ran.stderr), (true, ""));
+    assert_eq!((ran.succeeded(), &*ran.stderr), (true, ""));
 }

@@ -27,7 +27,7 @@ fn pytorch_reads_the_snapshot() {
             });
         }
     });
-    assert!(ran.succeeded, "{ran:#?}");
+    assert!(ran.succeeded(), "{ran:#?}");
     let pickle = folder.path().join("snapshot.pickle");
     let said = report(folder.path(), &["--snapshot", text(&pickle)]);
     println!("{}{}", said.stdout, said.stderr);

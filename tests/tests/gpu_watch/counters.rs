@@ -80,7 +80,7 @@ fn without_cupti_the_counters_take_over_and_say_what_is_lost() {
     let ran = in_child(&[("GPU_GUARD_CUPTI", "/no/such/libcupti.so")], || {
         assert_eq!(leak(Watch::Auto).notices[0].kind, NoticeKind::NoCupti);
     });
-    assert!(ran.succeeded, "{ran:#?}");
+    assert!(ran.succeeded(), "{ran:#?}");
     assert_says(
         &ran.stderr,
         &["/no/such/libcupti.so", "GPU_GUARD_CUPTI", "no backtraces"],
@@ -95,6 +95,6 @@ fn under_compute_sanitizer_a_leak_is_still_caught() {
         .args(["--error-exitcode", "9"])
         .arg(std::env::current_exe().unwrap());
     let ran = in_child_under(sanitizer, &[], || drop(leak(Watch::Auto)));
-    assert!(ran.succeeded, "{ran:#?}");
+    assert!(ran.succeeded(), "{ran:#?}");
     assert_says(&ran.stderr, &["CUPTI is taken"]);
 }

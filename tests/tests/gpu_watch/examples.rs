@@ -16,8 +16,8 @@ fn run(example: &str, bug: Option<&str>) -> String {
         .to_owned();
     let mut command = Command::new(profile.join("examples").join(example));
     let ran = child::run(command.args(bug.into_iter().flat_map(|bug| ["--bug", bug])));
-    let text = ran.stdout + &ran.stderr;
-    assert_eq!(ran.succeeded, bug.is_none(), "{text}");
+    let text = format!("{}{}", ran.stdout, ran.stderr);
+    assert_eq!(ran.succeeded(), bug.is_none(), "{text}");
     assert!(
         text.contains("NVIDIA") || bug.is_some(),
         "not on a GPU:\n{text}"

@@ -151,6 +151,6 @@ fn a_driver_that_the_program_never_uses_is_nothing_to_watch() {
         (0..3).for_each(|_| guard.step(|| ()));
         assert_eq!(guard.finish().notices[0].kind, NoticeKind::NothingWatched);
     });
-    assert!(ran.succeeded, "{ran:#?}");
+    assert!(ran.succeeded(), "{ran:#?}");
     assert_says(&ran.stderr, &["the program has not used CUDA"]);
 }

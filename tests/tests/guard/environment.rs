@@ -24,7 +24,7 @@ fn warn_prints_each_site_once_and_the_counts_at_the_end() {
     let ran = in_child(&[("GPU_GUARD", " Warn ")], || {
         drop(train(OnViolation::Panic))
     });
-    assert!(ran.succeeded, "{ran:#?}");
+    assert!(ran.succeeded(), "{ran:#?}");
     assert_eq!(
         ran.stderr.matches("backtrace:").count(),
         2,
@@ -49,7 +49,7 @@ fn panic_overrides_warn_but_collect_stays_collect() {
         );
         assert_eq!(train(OnViolation::Collect).finish().violations.len(), 2);
     });
-    assert!(ran.succeeded, "{ran:#?}");
+    assert!(ran.succeeded(), "{ran:#?}");
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn off_judges_nothing_and_says_nothing() {
         assert_eq!(train(OnViolation::Panic).finish().steps, 0);
         (0..3).for_each(|_| step());
     });
-    assert!(ran.succeeded && ran.stderr.is_empty(), "{ran:#?}");
+    assert!(ran.succeeded() && ran.stderr.is_empty(), "{ran:#?}");
 }
 
 #[test]
@@ -144,7 +144,7 @@ fn a_bad_variable_is_an_error_at_the_first_guard_that_names_it() {
             let error = Guard::builder().try_build().unwrap_err();
             assert_eq!(panic_of(|| train(OnViolation::Panic)), error.to_string());
         });
-        assert!(ran.succeeded, "{ran:#?}");
+        assert!(ran.succeeded(), "{ran:#?}");
         assert_says(&ran.stderr, &[expected]);
     }
 }

@@ -134,7 +134,7 @@ fn an_entry_that_no_guard_used_is_reported() {
         assert_eq!(notice.kind, NoticeKind::UnusedSuppression);
     });
     assert!(
-        ran.succeeded && !ran.stderr.contains("vendored_plan"),
+        ran.succeeded() && !ran.stderr.contains("vendored_plan"),
         "{ran:#?}"
     );
     assert_says(

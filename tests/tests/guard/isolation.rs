@@ -77,7 +77,7 @@ fn a_test_that_would_pass_blind_or_has_failed_fails_with_the_cause() {
         ("cancels_a_step_that_allocated", "1.00 MiB allocated"),
     ] {
         let ran = subject(name, &[]);
-        assert!(!ran.succeeded, "{name}: {ran:#?}");
+        assert!(!ran.succeeded(), "{name}: {ran:#?}");
         assert_says(&ran.stdout, &[cause, "1 failed"]);
     }
 }
@@ -86,7 +86,7 @@ fn a_test_that_would_pass_blind_or_has_failed_fails_with_the_cause() {
 fn output_is_captured_and_warnings_are_not() {
     let ran = subject("prints_and_warns", &[]);
     assert!(
-        ran.succeeded && !ran.stdout.contains("to stdout") && !ran.stderr.contains("to stderr"),
+        ran.succeeded() && !ran.stdout.contains("to stdout") && !ran.stderr.contains("to stderr"),
         "{ran:#?}"
     );
     assert_says(&ran.stderr, &["1.00 MiB allocated"]);

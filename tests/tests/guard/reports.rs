@@ -107,7 +107,7 @@ fn colour_is_for_a_terminal_without_no_color_and_never_in_the_payload() {
         assert!(payload.starts_with("gpu-guard:") && !payload.contains('\x1b'));
     });
     assert!(
-        piped.succeeded && !piped.stderr.contains('\x1b'),
+        piped.succeeded() && !piped.stderr.contains('\x1b'),
         "{piped:#?}"
     );
     for (no_color, coloured) in [("", true), ("1", false)] {
@@ -125,7 +125,7 @@ fn colour_is_for_a_terminal_without_no_color_and_never_in_the_payload() {
             .args(["-qec", &test, "/dev/null"])
             .envs(variables));
         assert!(
-            ran.succeeded && ran.stdout.contains("allocated here"),
+            ran.succeeded() && ran.stdout.contains("allocated here"),
             "{ran:#?}"
         );
         assert_eq!(

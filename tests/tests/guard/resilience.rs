@@ -20,7 +20,7 @@ fn a_panic_in_a_step_keeps_its_payload_and_the_report_is_printed_once() {
         assert_eq!(panic_of(|| guard.step(step)), "my own");
         guard.step(|| ());
     });
-    assert!(ran.succeeded, "{ran:#?}");
+    assert!(ran.succeeded(), "{ran:#?}");
     assert_eq!(
         ran.stderr.matches("gpu-guard: ").count(),
         1,
@@ -49,7 +49,7 @@ fn a_guard_in_a_destructor_does_not_panic_while_unwinding() {
             std::panic::panic_any(String::new())
         });
     });
-    assert!(ran.succeeded, "{ran:#?}");
+    assert!(ran.succeeded(), "{ran:#?}");
     assert_says(&ran.stderr, &["1.00 MiB allocated"]);
 }
 
@@ -98,7 +98,7 @@ fn a_guard_that_ends_with_its_thread_only_warns() {
             .join()
             .unwrap();
     });
-    assert!(ran.succeeded, "{ran:#?}");
+    assert!(ran.succeeded(), "{ran:#?}");
     assert_says(&ran.stderr, &["`late` judged nothing"]);
 }
 
@@ -116,7 +116,7 @@ fn exiting_inside_a_step_with_live_blocks_prints_its_report() {
             std::process::exit(0);
         })
     });
-    assert!(ran.succeeded, "{ran:#?}");
+    assert!(ran.succeeded(), "{ran:#?}");
     assert_says(&ran.stderr, &["3.00 MiB allocated"]);
 }
 

@@ -27,7 +27,7 @@ fn report(program: &Path, fault: &str) -> String {
 
     let faulty = run(Command::new(program).arg(fault));
     assert!(
-        !faulty.succeeded && !faulty.stdout.contains("step 3"),
+        !faulty.succeeded() && !faulty.stdout.contains("step 3"),
         "{faulty:#?}"
     );
     let report = faulty.stderr;

@@ -55,9 +55,10 @@ pub fn cargo(folder: &Path) -> Command {
 pub fn succeed(command: &mut Command) -> Ran {
     let ran = run(command);
     assert!(
-        ran.succeeded,
+        ran.succeeded(),
         "{command:?} failed:\n{}{}",
-        ran.stdout, ran.stderr
+        ran.stdout,
+        ran.stderr
     );
     ran
 }

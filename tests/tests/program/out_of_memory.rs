@@ -22,7 +22,7 @@ fn it_is_explained_once_with_what_was_held_at_that_moment() {
         }
     });
     let stderr = &recorded.ran.stderr;
-    assert!(recorded.ran.succeeded, "{stderr}");
+    assert!(recorded.ran.succeeded(), "{stderr}");
     assert_eq!(stderr.matches("out of memory").count(), 1, "{stderr}");
     let line = |text: &str| {
         1 + include_str!("out_of_memory.rs")
@@ -58,7 +58,7 @@ fn only_an_error_that_reaches_the_user_is_explained() {
         guard.step(|| assert!(pool.alloc::<u8>(7 * MIB).is_err()));
     });
     let stderr = &recorded.ran.stderr;
-    assert!(recorded.ran.succeeded, "{stderr}");
+    assert!(recorded.ran.succeeded(), "{stderr}");
     assert_says(stderr, &["7.00 MiB requested (`train`, step 2)"]);
 }
 
@@ -79,7 +79,7 @@ fn a_pools_refusal_is_explained_by_the_buffers_that_it_lent() {
         }
     });
     let stderr = &recorded.ran.stderr;
-    assert!(recorded.ran.succeeded, "{stderr}");
+    assert!(recorded.ran.succeeded(), "{stderr}");
     let phrases = [
         "limit: 8.00 MiB, with 3.00 MiB in use",
         fragmented,

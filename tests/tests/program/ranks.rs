@@ -24,7 +24,7 @@ fn what_ranks_share_is_said_once_and_the_faulty_ones_are_named() {
             (0..4)
                 .for_each(|_| guard.step(|| kept.extend(Some(block!(2 * MIB)).filter(|_| leaks))));
         });
-        assert!(ran.succeeded, "{ran:#?}");
+        assert!(ran.succeeded(), "{ran:#?}");
     };
     for (rank, leaks) in [
         ("4", "yes"),

@@ -28,7 +28,7 @@ fn the_trace_is_complete_before_a_violation_panics() {
         let guard = Guard::builder().build();
         (0..3).for_each(|_| guard.step(|| drop(block!(2 * MIB)))); // the blamed line
     });
-    assert!(!recorded.ran.succeeded);
+    assert!(!recorded.ran.succeeded());
     let [violation] = records(&recorded.file(), "violation").try_into().unwrap();
     assert_eq!(
         (&violation["step"], &violation["bytes"]),
@@ -66,7 +66,7 @@ fn each_stack_and_frame_is_stored_once() {
 #[test]
 fn a_trace_keeps_to_its_limit_and_still_holds_later_violations() {
     let recorded = record(&[("GPU_GUARD_TRACE_LIMIT", "64 KiB")], || train(2000));
-    assert!(recorded.ran.succeeded, "{:#?}", recorded.ran);
+    assert!(recorded.ran.succeeded(), "{:#?}", recorded.ran);
     assert_eq!(
         recorded
             .ran
@@ -100,7 +100,7 @@ fn a_trace_keeps_to_its_limit_and_still_holds_later_violations() {
 fn a_limit_too_small_for_a_trace_is_refused() {
     for limit in ["0", "100", "8 KiB"] {
         let recorded = record(&[("GPU_GUARD_TRACE_LIMIT", limit)], || train(3));
-        assert!(recorded.ran.succeeded && files(recorded.folder.path()).is_empty());
+        assert!(recorded.ran.succeeded() && files(recorded.folder.path()).is_empty());
         assert_says(
             &recorded.ran.stderr,
             &["`GPU_GUARD_TRACE_LIMIT` allows", "at least 32.0 KiB"],
@@ -114,7 +114,7 @@ fn violations_that_find_no_room_are_still_counted() {
         train(2000);
         (1..50).for_each(|_| train(3));
     });
-    assert!(recorded.ran.succeeded, "{:#?}", recorded.ran);
+    assert!(recorded.ran.succeeded(), "{:#?}", recorded.ran);
     assert_eq!(recorded.ran.stderr.matches("has no room").count(), 1);
     assert!(recorded.file().metadata().unwrap().len() <= Size::kib(32).get());
     assert_eq!(records(&recorded.file(), "exit").len(), 1);
@@ -141,7 +141,7 @@ fn a_limit_on_file_sizes_does_not_kill_the_program() {
     let ran = in_child_under(limited, &[("GPU_GUARD_TRACE", text(folder.path()))], || {
         train(2000)
     });
-    assert!(ran.succeeded, "{ran:#?}");
+    assert!(ran.succeeded(), "{ran:#?}");
     assert_says(&ran.stderr, &["has reached its limit"]);
     assert_eq!(report(folder.path(), &[]).code, 1);
 }
@@ -154,7 +154,7 @@ fn a_folder_that_cannot_be_made_warns_once() {
     let ran = in_child(&[("GPU_GUARD_TRACE", text(&file.join("traces")))], || {
         (0..2).for_each(|_| train(3))
     });
-    assert!(ran.succeeded, "{ran:#?}");
+    assert!(ran.succeeded(), "{ran:#?}");
     assert_eq!(
         ran.stderr
             .matches("gpu-guard: warning: cannot write a trace in")
@@ -169,7 +169,7 @@ fn a_folder_that_cannot_be_made_warns_once() {
 fn a_missing_folder_is_made() {
     let folder = scratch();
     let deep = folder.path().join("a b").join("c");
-    assert!(in_child(&[("GPU_GUARD_TRACE", text(&deep))], || train(3)).succeeded);
+    assert!(in_child(&[("GPU_GUARD_TRACE", text(&deep))], || train(3)).succeeded());
     assert_eq!(report(&deep, &[]).code, 1);
 }
 
@@ -178,7 +178,7 @@ fn a_guard_that_is_switched_off_writes_nothing() {
     let recorded = record(&[("GPU_GUARD", "off")], || {
         Guard::builder().build().step(|| {})
     });
-    assert!(recorded.ran.succeeded && files(recorded.folder.path()).is_empty());
+    assert!(recorded.ran.succeeded() && files(recorded.folder.path()).is_empty());
 }
 
 #[test]
@@ -202,7 +202,7 @@ fn a_forked_child_does_not_write_to_its_parents_trace() {
         unsafe { wait(&mut status) };
         assert_eq!(status, 0);
     });
-    assert!(recorded.ran.succeeded, "{:#?}", recorded.ran);
+    assert!(recorded.ran.succeeded(), "{:#?}", recorded.ran);
     assert_eq!(
         (
             records(&recorded.file(), "guard").len(),

@@ -31,7 +31,7 @@ fn of_four_ranks_the_leaking_one_is_named() {
             guard.step(|| kept.extend(host.alloc_zeros::<u8>(2 * MIB).ok().filter(|_| leaks))); // the leak
         }
     });
-    assert!(ran.succeeded, "{ran:#?}");
+    assert!(ran.succeeded(), "{ran:#?}");
     assert_eq!(files(folder.path()).len(), 4);
 
     let said = report(folder.path(), &[]);
