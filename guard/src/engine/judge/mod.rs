@@ -1,33 +1,28 @@
 //! Takes one guard's events to the figures and checks of each place.
 
+mod place;
+mod summary;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
-
 use super::alarm::{Alarm, Cause};
-use super::checks::{self, Allocated, Checker, StepEnd};
+use super::checks::Allocated;
 use super::criterion::LEAST_STEPS;
-use super::figures::{BlockKey, Figures, Serial};
+use super::figures::{BlockKey, Serial};
+use super::in_place::{push_in_place, remove_in_place};
 use super::schedule::{Phase, Schedule, Span, Window};
-use super::stack_usage::StackUsage;
 use crate::config::Rules;
 use crate::model::{
-    Allowed, Block, Check, Demand, Ending, Place, Provenance, Reading, Role, SiteUsage, Size,
-    StackId, StepId, Usage, WarmUp, signed,
+    Block, Check, Demand, Ending, Place, Provenance, Reading, Role, Size, StepId, WarmUp,
 };
+use place::{Closed, PlaceState, position};
 
 #[derive(Clone, Debug)]
 struct StepState {
     id: StepId,
     phase: Phase,
     refilled: Option<Place>,
-}
-
-#[derive(Clone, Debug)]
-struct PlaceState {
-    figures: Figures,
-    checkers: Vec<Box<dyn Checker>>,
 }
 
 #[derive(Clone, Debug)]
@@ -56,75 +51,6 @@ pub(crate) struct Judge {
     warm_up: WarmUp,
     allowed: BTreeMap<Arc<str>, (u64, Size)>,
     refills: BTreeMap<Place, u64>,
-}
-
-/// `push` builds its value on the stack and then copies it, which stalls the processor for longer
-/// than the rest of an empty step takes. This makes the room first.
-#[inline]
-pub(crate) fn push_in_place<T>(list: &mut Vec<T>, make: impl FnOnce() -> T) {
-    list.extend(std::iter::once_with(make));
-}
-
-/// `swap_remove` without the copy of the last item, which is nearly always the one that goes.
-#[inline]
-pub(crate) fn remove_in_place<T>(list: &mut Vec<T>, index: usize) {
-    match list.len() - 1 {
-        last if last == index => list.truncate(last),
-        _ => drop(list.swap_remove(index)),
-    }
-}
-
-impl PlaceState {
-    /// A `#[warm_up]` runs every check, since it cannot know the rule that will follow it.
-    #[cold]
-    fn new(place: Place, rules: &Rules, role: Role) -> Self {
-        let mut checkers = checks::all();
-        checkers.retain(|checker| role == Role::WarmUp || rules.applies(checker.check()));
-        Self {
-            figures: Figures::new(place),
-            checkers,
-        }
-    }
-
-    /// Adds an alarm for each cause, with the stacks that may bear on it. Copying no others keeps a run with
-    /// many violations linear.
-    #[cold]
-    fn raise(&self, step: StepId, causes: &[Cause], is_thorough: bool, alarms: &mut Vec<Alarm>) {
-        let figures = &self.figures;
-        let always = |stack: &StackUsage| is_thorough || stack.warm_up.blocks > 0;
-        let allocating = causes.iter().filter_map(|cause| match cause {
-            Cause::Allocation { first, .. } => Some(first.stack),
-            _ => None,
-        });
-        let allocating: FxHashSet<_> = allocating.collect();
-        for causes in causes.chunk_by(|a, b| a.check() == b.check()) {
-            let stacks: Arc<[_]> = Arc::from(match causes[0] {
-                Cause::Allocation { .. } => {
-                    figures.stacks(|it| always(it) || allocating.contains(&it.stack))
-                }
-                Cause::Growth { .. } => figures.settled_stacks(|it| {
-                    always(it) || it.live != it.baseline || it.live != it.settled
-                }),
-                _ => figures.stacks(|_| true),
-            });
-            alarms.extend(causes.iter().map(|&cause| Alarm {
-                step,
-                place: figures.place,
-                cause,
-                stacks: stacks.clone(),
-            }));
-        }
-    }
-}
-
-/// The position of a place among `states`, which gain it if they lack it.
-#[inline(always)]
-fn position(states: &mut Vec<PlaceState>, place: Place, rules: &Rules, role: Role) -> usize {
-    let known = states.iter().position(|it| it.figures.place == place);
-    known.unwrap_or_else(|| {
-        states.push(PlaceState::new(place, rules, role));
-        states.len() - 1
-    })
 }
 
 fn first_look_back(rules: &Rules) -> u64 {
@@ -366,7 +292,13 @@ impl Judge {
         if self.places.is_empty() && readings.is_empty() {
             return Vec::new();
         }
-        let mut alarms = self.check(step, phase, is_whole, readings);
+        let closed = Closed {
+            step,
+            phase,
+            is_whole,
+            span: self.span,
+        };
+        let mut alarms = self.check(closed, readings);
         if is_whole && self.span.steps() >= self.next_look_back {
             while self.next_look_back <= self.span.steps() {
                 self.next_look_back = self.next_look_back.saturating_mul(2);
@@ -404,74 +336,30 @@ impl Judge {
         alarms
     }
 
-    fn check(
-        &mut self,
-        step: StepId,
-        phase: Phase,
-        is_whole: bool,
-        readings: &[Reading],
-    ) -> Vec<Alarm> {
-        let (span, rules, mut alarms) = (self.span, &self.rules, Vec::new());
+    /// Puts a step that has just closed to the checks of every place.
+    fn check(&mut self, closed: Closed, readings: &[Reading]) -> Vec<Alarm> {
+        let (rules, mut alarms) = (&self.rules, Vec::new());
         for state in &mut self.places {
-            let (figures, mut causes) = (&mut state.figures, Vec::new());
-            let done = figures.close(step);
-            let phase = self.window.phase(figures.place, step, phase);
-            let span = self.window.span(figures.place, span);
-            if is_whole {
-                figures.note_end();
-            }
-            if is_whole && phase != Phase::Steady {
-                figures.extend_baseline(phase);
-            }
-            let mut end = StepEnd {
-                step,
-                phase,
-                is_whole,
-                span,
-                figures,
-                rules,
+            let place = state.figures.place;
+            let closed = Closed {
+                phase: self.window.phase(place, closed.step, closed.phase),
+                span: self.window.span(place, closed.span),
+                ..closed
             };
-            for checker in &mut state.checkers {
-                checker.step_ended(&mut end, done.as_ref(), &mut causes);
-            }
+            let causes = state.close(closed, rules);
             if !causes.is_empty() {
-                state.raise(step, &causes, self.is_thorough, &mut alarms);
+                state.raise(closed.step, &causes, self.is_thorough, &mut alarms);
             }
         }
-        for reading in readings.iter().filter(|_| is_whole) {
+        for reading in readings.iter().filter(|_| closed.is_whole) {
             let known = self.totals.len();
             let index = position(&mut self.totals, reading.place, rules, self.role);
             // The first reading is a baseline whenever it comes: nothing is known of the time before it.
-            let phase = if index < known {
-                phase
-            } else {
-                phase.min(Phase::Settling)
+            let phase = match index < known {
+                true => closed.phase,
+                false => closed.phase.min(Phase::Settling),
             };
-            let PlaceState { figures, checkers } = &mut self.totals[index];
-            figures.live = signed(reading.used);
-            figures.reach(
-                signed(reading.used + reading.transient.unwrap_or_default()),
-                step,
-            );
-            figures.note_end();
-            let mut end = StepEnd {
-                step,
-                phase,
-                is_whole,
-                span,
-                figures,
-                rules,
-            };
-            let causes = checkers
-                .iter_mut()
-                .filter_map(|it| it.total_read(&mut end, reading));
-            let (place, stacks) = (reading.place, Arc::default);
-            alarms.extend(causes.map(|cause| Alarm {
-                step,
-                place,
-                cause,
-                stacks: stacks(),
-            }));
+            self.totals[index].read(reading, Closed { phase, ..closed }, rules, &mut alarms);
         }
         if !alarms.is_empty() {
             alarms.retain(|alarm| rules.judges(alarm.place.memory));
@@ -498,98 +386,5 @@ impl Judge {
             true => Phase::Steady,
             false => Phase::Settling,
         }
-    }
-}
-
-/// What sessions and reports read.
-impl Judge {
-    pub fn rules(&self) -> &Rules {
-        &self.rules
-    }
-
-    pub fn role(&self) -> Role {
-        self.role
-    }
-
-    pub fn warm_up(&self) -> &WarmUp {
-        &self.warm_up
-    }
-
-    pub fn open_steps(&self) -> Vec<StepId> {
-        self.open.iter().map(|open| open.id).collect()
-    }
-
-    pub fn is_open(&self, step: StepId) -> bool {
-        self.open.iter().any(|open| open.id == step)
-    }
-
-    /// Whether `step` is open and past the warm-up.
-    pub fn is_judging(&self, step: StepId) -> bool {
-        let mut open = self.open.iter();
-        open.any(|open| open.id == step && open.phase != Phase::WarmUp)
-    }
-
-    pub fn ended_steps(&self) -> u64 {
-        self.ended
-    }
-
-    /// The ended steps that were in no warm-up.
-    pub fn steady_steps(&self) -> u64 {
-        self.ended - self.warm
-    }
-
-    /// The ended steps to which at least one check applied.
-    pub fn judged_steps(&self) -> u64 {
-        let is_too_short = self.rules.applies(Check::Leak) && self.span.steps() < LEAST_STEPS;
-        if is_too_short { 0 } else { self.judged }
-    }
-
-    /// How many steps end before the first to which a check applies.
-    #[inline]
-    pub fn unjudged_steps(&self) -> u64 {
-        match self.first_judged_phase() {
-            _ if self.rules.applies(Check::Leak) => {
-                self.span.origin.saturating_add(LEAST_STEPS - 1)
-            }
-            Phase::Steady => self.schedule.baseline_until,
-            _ => self.schedule.warm_until,
-        }
-    }
-
-    /// How many steps have ended since the warm-up, once it is over.
-    #[inline]
-    pub fn steps_since_warm_up(&self) -> Option<u64> {
-        self.ended.checked_sub(self.schedule.warm_until)
-    }
-
-    pub fn usage(&self) -> Vec<Usage> {
-        let states = self.places.iter().chain(&self.totals);
-        let mut usage: Vec<_> = states.map(|state| state.figures.usage()).collect();
-        usage.retain(|usage| usage.peak > Size::ZERO);
-        usage.sort_by_key(|usage| usage.place);
-        usage
-    }
-
-    /// What each place's stacks have of its usage.
-    pub fn into_usage_by_stack(self) -> BTreeMap<Place, Vec<(StackId, SiteUsage)>> {
-        let places = self.places.into_iter();
-        places
-            .map(|mut it| (it.figures.place, it.figures.usage_by_stack()))
-            .collect()
-    }
-
-    pub fn allowed(&self) -> Vec<Allowed> {
-        let allowed = |(reason, &(allocations, bytes)): (&Arc<str>, _)| Allowed {
-            reason: reason.to_string(),
-            allocations,
-            bytes,
-        };
-        self.allowed.iter().map(allowed).collect()
-    }
-
-    /// The places where the driver's pool refilled in more than one step after the warm-up.
-    pub fn refilling(&self) -> impl Iterator<Item = Place> {
-        let often = self.refills.iter().filter(|&(_, &steps)| steps > 1);
-        often.map(|(&place, _)| place)
     }
 }

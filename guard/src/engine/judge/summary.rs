@@ -1,0 +1,102 @@
+//! What sessions and reports read of a judge.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Judge;
+use crate::config::Rules;
+use crate::engine::criterion::LEAST_STEPS;
+use crate::engine::schedule::Phase;
+use crate::model::{Allowed, Check, Place, Role, SiteUsage, Size, StackId, StepId, Usage, WarmUp};
+
+impl Judge {
+    pub fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    pub fn warm_up(&self) -> &WarmUp {
+        &self.warm_up
+    }
+
+    pub fn open_steps(&self) -> Vec<StepId> {
+        self.open.iter().map(|open| open.id).collect()
+    }
+
+    pub fn is_open(&self, step: StepId) -> bool {
+        self.open.iter().any(|open| open.id == step)
+    }
+
+    /// Whether `step` is open and past the warm-up.
+    pub fn is_judging(&self, step: StepId) -> bool {
+        let mut open = self.open.iter();
+        open.any(|open| open.id == step && open.phase != Phase::WarmUp)
+    }
+
+    pub fn ended_steps(&self) -> u64 {
+        self.ended
+    }
+
+    /// The ended steps that were in no warm-up.
+    pub fn steady_steps(&self) -> u64 {
+        self.ended - self.warm
+    }
+
+    /// The ended steps to which at least one check applied.
+    pub fn judged_steps(&self) -> u64 {
+        let is_too_short = self.rules.applies(Check::Leak) && self.span.steps() < LEAST_STEPS;
+        if is_too_short { 0 } else { self.judged }
+    }
+
+    /// How many steps end before the first to which a check applies.
+    #[inline]
+    pub fn unjudged_steps(&self) -> u64 {
+        match self.first_judged_phase() {
+            _ if self.rules.applies(Check::Leak) => {
+                self.span.origin.saturating_add(LEAST_STEPS - 1)
+            }
+            Phase::Steady => self.schedule.baseline_until,
+            _ => self.schedule.warm_until,
+        }
+    }
+
+    /// How many steps have ended since the warm-up, once it is over.
+    #[inline]
+    pub fn steps_since_warm_up(&self) -> Option<u64> {
+        self.ended.checked_sub(self.schedule.warm_until)
+    }
+
+    pub fn usage(&self) -> Vec<Usage> {
+        let states = self.places.iter().chain(&self.totals);
+        let mut usage: Vec<_> = states.map(|state| state.figures.usage()).collect();
+        usage.retain(|usage| usage.peak > Size::ZERO);
+        usage.sort_by_key(|usage| usage.place);
+        usage
+    }
+
+    /// What each place's stacks have of its usage.
+    pub fn into_usage_by_stack(self) -> BTreeMap<Place, Vec<(StackId, SiteUsage)>> {
+        let places = self.places.into_iter();
+        places
+            .map(|mut it| (it.figures.place, it.figures.usage_by_stack()))
+            .collect()
+    }
+
+    pub fn allowed(&self) -> Vec<Allowed> {
+        let allowed = |(reason, &(allocations, bytes)): (&Arc<str>, _)| Allowed {
+            reason: reason.to_string(),
+            allocations,
+            bytes,
+        };
+        self.allowed.iter().map(allowed).collect()
+    }
+
+    /// The places where the driver's pool refilled in more than one step after the warm-up.
+    pub fn refilling(&self) -> impl Iterator<Item = Place> {
+        let often = self.refills.iter().filter(|&(_, &steps)| steps > 1);
+        often.map(|(&place, _)| place)
+    }
+}
