@@ -95,6 +95,45 @@ fn a_long_ring_is_not_named_beside_a_rare_leak_of_the_same_site() {
 }
 
 #[test]
+fn a_ring_that_fills_late_in_the_run_is_not_named() {
+    with_keepers(|| {
+        let guard = collecting(Rule::NoLeak).build();
+        let (mut ring, mut kept) = (VecDeque::new(), Vec::new());
+        for _ in 0..400 {
+            guard.step(|| {
+                let tensor = Tensor::new(SIZE);
+                kept.push(Tensor::new(SIZE)); // keeps: beside
+                ring.truncate(320);
+                ring.push_front(tensor);
+            });
+        }
+        assert_keeps(only(&guard.finish()), Collection, "beside");
+    });
+}
+
+#[test]
+fn a_small_block_that_lives_long_hides_no_leak_of_its_site() {
+    with_keepers(|| {
+        let (mut kept, mut node) = (Vec::new(), Vec::new());
+        let mut forward = |step: usize| {
+            let sizes = [if step.is_multiple_of(40) { 1520 } else { 0 }, SIZE];
+            let [small, output] = sizes.map(|bytes| black_box(vec![1u8; bytes]));
+            if !small.is_empty() {
+                drop(std::mem::replace(&mut node, small));
+            }
+            output
+        };
+        let report = run(|step| {
+            let output = forward(step);
+            if step % 10 == 3 {
+                kept.push(output); // keeps: output
+            }
+        });
+        assert_keeps(only(&report), Collection, "output");
+    });
+}
+
+#[test]
 fn a_chain_of_closures() {
     with_keepers(|| {
         let mut all: std::rc::Rc<dyn Fn()> = std::rc::Rc::new(|| {});

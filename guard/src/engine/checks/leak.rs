@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Allocated, Checker, StepEnd};
 use crate::config::Rules;
 use crate::engine::alarm::Cause;
-use crate::engine::criterion::{Kept, Level, SET_UP_STEPS, Survivors, Verdict};
+use crate::engine::criterion::{Kept, Level, SET_UP_STEPS, Seen, Survivors, Verdict};
 use crate::engine::figures::{BlockKey, Figures, StepFigures};
 use crate::engine::schedule::Span;
 use crate::model::{Block, Check, Reading, Size, StepId};
@@ -18,7 +18,7 @@ use crate::model::{Block, Check, Reading, Size, StepId};
 #[derive(Clone, Debug, Default)]
 pub(super) struct Leak {
     /// The live blocks of the steps that have yet to end, by step and by the position of their stack.
-    young: FxHashMap<(StepId, u32), Kept>,
+    young: FxHashMap<(StepId, u32, Seen), Kept>,
     /// Frees of other blocks wait for a step to end, so that tidying up after the last hides no leak.
     frees: Vec<(BlockKey, Size)>,
     old_frees: OldFrees,
@@ -51,13 +51,15 @@ impl Checker for Leak {
     }
 
     fn allocated(&mut self, Allocated { block, key, .. }: &Allocated) {
-        let kept = self.young.entry((key.step, key.stack)).or_default();
+        let seen = Seen::of(block.place, block.size);
+        let kept = self.young.entry((key.step, key.stack, seen)).or_default();
         kept.bytes += block.size;
         kept.blocks += 1;
     }
 
     fn freed(&mut self, block: &Block, key: BlockKey) {
-        match self.young.entry((key.step, key.stack)) {
+        let seen = Seen::of(block.place, block.size);
+        match self.young.entry((key.step, key.stack, seen)) {
             Entry::Occupied(kept) if kept.get().blocks == 1 => drop(kept.remove()),
             Entry::Occupied(mut kept) => {
                 kept.get_mut().bytes -= block.size;
@@ -79,24 +81,26 @@ impl Checker for Leak {
         for (key, size) in self.frees.drain(..) {
             let born = end.span.position(key.step);
             if let Some(born) = born {
+                let seen = Seen::of(end.figures.place, size);
                 let survivors = end
                     .figures
                     .stack(key.stack)
                     .survivors
                     .get_or_insert_default();
-                survivors.freed(born, end.span.steps(), size);
+                survivors.freed(born, end.span.steps(), size, seen);
             }
             if born.is_none_or(|born| born <= SET_UP_STEPS) {
                 self.old_frees.add(size);
             }
         }
         if !self.young.is_empty() {
-            for ((_, stack), kept) in self.young.extract_if(|&(step, _), _| step == end.step) {
+            for ((_, stack, seen), kept) in self.young.extract_if(|&(step, ..), _| step == end.step)
+            {
                 if let Some(born) = end.span.position(end.step) {
                     let replaces = self.old_frees.are_replaced_by(kept);
                     let usage = end.figures.stack(stack);
                     let survivors = usage.survivors.get_or_insert_default();
-                    survivors.kept(born, kept, replaces, usage.allocations);
+                    survivors.kept(born, kept, seen, replaces, usage.allocations);
                 }
             }
         }

@@ -17,7 +17,7 @@ mod trend;
 
 pub(crate) use evidence::{Doubt, Evidence, Shape, Verdict};
 use history::{History, Total};
-pub(super) use survivors::{Kept, Survivors};
+pub(super) use survivors::{Kept, Seen, Survivors};
 pub(super) use total::Level;
 pub(super) use trend::SET_UP_STEPS;
 

@@ -3,7 +3,7 @@
 use super::evidence::Verdict;
 use super::history::History;
 use crate::engine::schedule::Span;
-use crate::model::Size;
+use crate::model::{Place, SMALL_HEAP_BLOCK, Size};
 
 /// This many gains, each larger than the last, are unlikely to be so by chance.
 const TELLING_RISES: usize = 6;
@@ -12,6 +12,23 @@ const TELLING_RISES: usize = 6;
 pub(crate) struct Kept {
     pub bytes: Size,
     pub blocks: u64,
+}
+
+/// Small blocks on the heap are seen only with keepers on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Seen {
+    Always,
+    WithKeepers,
+}
+
+impl Seen {
+    #[inline]
+    pub fn of(place: Place, size: Size) -> Self {
+        match place == Place::HEAP && size.get() < SMALL_HEAP_BLOCK as u64 {
+            true => Self::WithKeepers,
+            false => Self::Always,
+        }
+    }
 }
 
 /// Its figures are those at the end of the latest step.
@@ -24,10 +41,18 @@ pub(crate) struct Survivors {
     replacing: Size,
     /// How many blocks it had allocated by its latest gain.
     allocations: u64,
+    /// The same without the small blocks, once there are any. One of those that lives long, such as a node of a
+    /// thread pool's queue, would otherwise make a leak of large ones look like a cache.
+    always_seen: Option<Box<Self>>,
 }
 
 impl Survivors {
-    pub fn kept(&mut self, step: u64, kept: Kept, replaces: bool, allocations: u64) {
+    pub fn kept(&mut self, step: u64, kept: Kept, seen: Seen, replaces: bool, allocations: u64) {
+        match (seen, &mut self.always_seen) {
+            (Seen::Always, Some(it)) => it.kept(step, kept, seen, replaces, allocations),
+            (Seen::WithKeepers, None) => self.set_apart(),
+            _ => {}
+        }
         self.allocations = allocations;
         self.history.kept(step, kept.bytes.get(), kept.blocks);
         self.add(kept);
@@ -37,10 +62,18 @@ impl Survivors {
         }
     }
 
-    pub fn freed(&mut self, born: u64, step: u64, size: Size) {
+    pub fn freed(&mut self, born: u64, step: u64, size: Size, seen: Seen) {
+        if let (Seen::Always, Some(it)) = (seen, &mut self.always_seen) {
+            it.freed(born, step, size, seen);
+        }
         self.history.freed(born, step, size.get());
         self.live.bytes -= size;
         self.live.blocks = self.live.blocks.saturating_sub(1);
+    }
+
+    #[cold]
+    fn set_apart(&mut self) {
+        self.always_seen = Some(Box::new(self.clone()));
     }
 
     fn add(&mut self, kept: Kept) {
@@ -49,6 +82,12 @@ impl Survivors {
     }
 
     pub fn merge(&mut self, other: &Self) {
+        if self.always_seen.is_none() && other.always_seen.is_some() {
+            self.set_apart();
+        }
+        if let Some(it) = &mut self.always_seen {
+            it.merge(other.always_seen.as_deref().unwrap_or(other));
+        }
         self.history.merge(&other.history);
         self.add(other.live);
         self.ever_kept += other.ever_kept;
@@ -76,9 +115,10 @@ impl Survivors {
 
     /// A gain of less than `least` is healthy, and so is one that mostly took the place of older blocks.
     pub fn verdict(&self, span: Span, least: Size) -> Verdict {
-        if self.replacing > self.ever_kept - self.replacing {
-            return Verdict::Healthy;
-        }
-        super::judge(&self.history, span.steps(), least.get()).after(span.origin)
+        let of_all = match self.replacing > self.ever_kept - self.replacing {
+            true => Verdict::Healthy,
+            false => super::judge(&self.history, span.steps(), least.get()).after(span.origin),
+        };
+        (self.always_seen.as_ref()).map_or(of_all, |it| of_all.or_graver(it.verdict(span, least)))
     }
 }

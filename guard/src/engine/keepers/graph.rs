@@ -85,6 +85,12 @@ impl Graph {
         &self.nodes[id as usize]
     }
 
+    /// The last step that made one of its blocks.
+    pub(super) fn latest_step(&self) -> StepId {
+        let steps = self.nodes.iter().map(|node| node.born);
+        steps.max().unwrap_or(Node::NO_STEP)
+    }
+
     pub(super) fn points_at(&self, from: NodeId, to: NodeId) -> bool {
         self.edges.of(from).binary_search(&to).is_ok()
     }

@@ -32,6 +32,13 @@ pub(super) struct Holder {
     pub span: u64,
 }
 
+impl Holder {
+    /// The earliest date that false edges cannot account for.
+    pub fn oldest(&self) -> StepId {
+        self.dates[LEAST_STEPS - 1]
+    }
+}
+
 /// A graph, with its survivors found and its blocks dated.
 pub(super) struct Dated<'a> {
     pub graph: &'a Graph,

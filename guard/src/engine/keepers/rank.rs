@@ -1,7 +1,7 @@
 //! Which holders are to blame.
 //!
-//! A ring buffer holds the survivors of many steps too. But they are all from one short stretch of
-//! the run, and it held as many in an earlier scan.
+//! A ring buffer holds the survivors of many steps too. But it held as many in an earlier scan, or else
+//! it has since begun to drop its oldest.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use super::Question;
 use super::graph::{Graph, NodeId};
 use super::holders::{Dated, Holder};
-use crate::model::{KeeperKind, StackId};
+use crate::model::{KeeperKind, StackId, StepId};
 
 /// A holder is left out if it has gained over less than this part of the longest span.
 const LEAST_SPAN: f64 = 0.75;
@@ -23,6 +23,10 @@ const NEARLY: f64 = 0.9;
 /// A value's unused bytes often hold the address of the last step's, which makes a false chain. So a
 /// chain's gain counts for this much beside another kind's, and this much of it has to be its own.
 const TRUST_IN_CHAINS: f64 = 0.5;
+
+/// A queue that lengthens drops its oldest entries at an even pace. One that drops them this many times
+/// as fast as it did before the earlier scan has reached a bound.
+const FASTER_WHEN_FULL: u64 = 2;
 
 /// Each that is considered costs a few passes over the graph.
 pub(crate) const MOST_KEEPERS: usize = 8;
@@ -77,7 +81,7 @@ pub(crate) fn rank(now: &Graph, earlier: &Graph, question: &mut impl Question) -
     keepers
 }
 
-/// The holders that have more steps than they had, and that span the most of the run.
+/// The holders that are still growing, and that span the most of the run.
 fn candidates(now: &Dated, earlier: &Dated, question: &impl Question) -> Vec<Candidate> {
     let before = earlier.holders();
     let former = |holder: &Holder| {
@@ -86,15 +90,19 @@ fn candidates(now: &Dated, earlier: &Dated, question: &impl Question) -> Vec<Can
     };
     let mut holders = now.holders();
     holders.retain(|it| question.suspects(it.kind, it.line));
-    holders.retain(|it| it.dates.len() > former(it).map_or(0, |former| former.dates.len()));
+    let [then, latest] = [earlier, now].map(|it| it.graph.latest_step());
+    holders.retain(|it| {
+        former(it).is_none_or(|former| {
+            it.dates.len() > former.dates.len() && !has_filled((former, then), (it, latest))
+        })
+    });
     let longest = holders.iter().map(|it| it.span).max().unwrap_or(0);
     holders.retain(|it| it.span as f64 >= LEAST_SPAN * longest as f64);
     holders.sort_by_key(|it| (it.kind, Reverse(it.dates.len())));
     holders.truncate(MOST_KEEPERS);
 
-    let then = earlier.graph.nodes.iter().map(|node| node.born).max();
     let weights = now.weights.iter().zip(&now.graph.nodes);
-    let recent = weights.map(|(&weight, node)| weight * u64::from(Some(node.born) > then));
+    let recent = weights.map(|(&weight, node)| weight * u64::from(node.born > then));
     let recent: Vec<u64> = recent.collect();
     let candidate = |holder: Holder| {
         let reached = now.graph.reach(holder.blocks.iter().copied(), &[]);
@@ -106,6 +114,13 @@ fn candidates(now: &Dated, earlier: &Dated, question: &impl Question) -> Vec<Can
         }
     };
     holders.into_iter().map(candidate).collect()
+}
+
+/// Whether a holder has become a ring between two scans, each given with its step.
+fn has_filled((former, then): (&Holder, StepId), (holder, now): (&Holder, StepId)) -> bool {
+    let dropped = holder.oldest().0.saturating_sub(former.oldest().0);
+    let at_former_pace = former.oldest().0 * now.0.saturating_sub(then.0) / then.0.max(1);
+    dropped > FASTER_WHEN_FULL * at_former_pace.max(1)
 }
 
 /// The candidates are in the order of their kinds. Of chains that hold as much, the one that leads to

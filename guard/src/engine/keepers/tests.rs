@@ -150,7 +150,8 @@ fn the_nodes_of_a_queue_and_of_a_list_are_one_collection() {
 
 #[test]
 fn a_ring_is_not_named_beside_a_leak_that_holds_far_less() {
-    for capacity in [8, 60] {
+    // The last three were still filling at the earlier scan.
+    for capacity in [8, 60, 70, 80, 90] {
         let found = keepers(|heap, steps| {
             let recent = heap.tensors(steps.saturating_sub(capacity) + 1..=steps);
             heap.variable(OTHER, 1, &recent);
@@ -158,6 +159,28 @@ fn a_ring_is_not_named_beside_a_leak_that_holds_far_less() {
             heap.variable(LOG, 1, &kept);
         });
         assert_eq!(found, [(KeeperKind::Collection, LOG, 10)], "{capacity}");
+    }
+}
+
+#[test]
+fn a_ring_that_has_just_filled_does_not_hide_a_leak_that_began_late() {
+    let found = keepers(|heap, steps| {
+        let recent = heap.tensors(steps.saturating_sub(80) + 1..=steps);
+        heap.variable(OTHER, 1, &recent);
+        let kept = heap.tensors(70..=steps);
+        heap.variable(LOG, 70, &kept);
+    });
+    assert_eq!(found, [(KeeperKind::Collection, LOG, 31)]);
+}
+
+#[test]
+fn a_queue_that_lengthens_is_named_though_it_drops_its_oldest() {
+    for percent_served in [2, 10, 50, 90] {
+        let found = keepers(|heap, steps| {
+            let waiting = heap.tensors(steps * percent_served / 100 + 1..=steps);
+            heap.variable(LOG, 1, &waiting);
+        });
+        assert_eq!(found, [(KeeperKind::Collection, LOG, 100 - percent_served)]);
     }
 }
 
