@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::sites::{SiteShare, Sites};
 use crate::config::{Rules, Suppressions};
 use crate::engine::{Alarm, Cause, Doubt, Evidence, StackUsage, Verdict};
-use crate::model::{Frame, Frames, SignedBytes, Size, Symbols, signed, size};
+use crate::model::{Frame, Frames, Place, SignedBytes, Size, Symbols, signed, size};
 
 #[derive(Debug, Default)]
 pub(crate) struct Blame {
@@ -72,12 +72,16 @@ impl Blame {
                     blame.doubts.push((doubt, gain, Frames::default()));
                 }
                 for site in &mut sites {
+                    // A framework's own threads fill caches on the heap, such as of compiled kernels.
+                    let is_users = Frame::to_blame(&site.frames).is_some();
+                    let is_worth_a_notice =
+                        site.suppression.is_none() && (is_users || alarm.place != Place::HEAP);
                     let survivors = site.usage.survivors.as_ref();
                     match survivors.map(|it| it.verdict(span, rules.large(alarm.place))) {
                         Some(Verdict::Leak(gain)) => {
                             (site.share, site.leak) = (gain.bytes.into(), Some(gain))
                         }
-                        Some(Verdict::InDoubt(doubt, gain)) if site.suppression.is_none() => {
+                        Some(Verdict::InDoubt(doubt, gain)) if is_worth_a_notice => {
                             blame.doubts.push((doubt, gain, site.frames.clone()))
                         }
                         _ => {}

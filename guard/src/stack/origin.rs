@@ -114,13 +114,15 @@ fn by_path(file: &Path) -> Option<String> {
     })
 }
 
-fn by_name(function: &str) -> Option<String> {
-    // `<T as alloc::vec::SpecFromElem>::from_elem` belongs to the first path in it.
+/// `<T as alloc::vec::SpecFromElem>::from_elem` belongs to the first path in it.
+fn package_of(function: &str) -> Option<String> {
     let (before, _) = function.split_once("::")?;
-    let name = before
-        .rsplit(|c: char| !c.is_alphanumeric() && c != '_')
-        .next()?
-        .replace('_', "-");
+    let mut words = before.rsplit(|c: char| !c.is_alphanumeric() && c != '_');
+    Some(words.next()?.replace('_', "-"))
+}
+
+fn by_name(function: &str) -> Option<String> {
+    let name = package_of(function)?;
     match name.as_str() {
         "std" | "core" | "alloc" | "test" | "--rustc" => Some(STD.to_owned()),
         name if name == GUARD || is_adapter(name) || FRAMEWORKS.contains(&name) => {
@@ -128,6 +130,19 @@ fn by_name(function: &str) -> Option<String> {
         }
         name if name.starts_with("burn-") || name.starts_with("cubecl") => Some(name.to_owned()),
         _ => None,
+    }
+}
+
+/// Where the user's code has files, a function without one is a dependency's: many profiles build
+/// those with no debug information.
+pub(super) fn mark_dependencies(frames: &mut [Frame]) {
+    if frames.iter().any(|it| it.is_users() && it.file.is_some()) {
+        for frame in frames
+            .iter_mut()
+            .filter(|it| it.is_users() && it.file.is_none())
+        {
+            frame.library = package_of(&frame.function);
+        }
     }
 }
 

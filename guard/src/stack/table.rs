@@ -66,6 +66,7 @@ impl ProgramSymbols {
             let resolve = || with_room(|| symbols::resolve(address)).into();
             frames.extend_from_slice(&cached(|all| &mut all.address_frames, address, resolve));
         }
+        origin::mark_dependencies(&mut frames);
         origin::tidy(frames)
     }
 }

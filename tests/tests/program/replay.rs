@@ -364,6 +364,24 @@ fn a_possible_leak() {
         &report(recorded.file(), &[]).stdout,
         &["may leak on the heap"],
     );
+
+    // The same run is silent if no frame is the user's, as on a framework's own thread.
+    let text = std::fs::read_to_string(recorded.file()).unwrap();
+    let mut lines = Vec::new();
+    for line in text.lines().filter(|it| !it.starts_with(r#"{"notice""#)) {
+        let mut record: serde_json::Value = serde_json::from_str(line).unwrap();
+        if let Some(frame) = record.get_mut("frame") {
+            frame["library"] = "naga".into();
+        }
+        lines.push(record.to_string() + "\n");
+    }
+    std::fs::write(recorded.file(), lines.concat()).unwrap();
+    let said = report(recorded.file(), &[]);
+    assert!(
+        said.code == 0 && !said.stdout.contains("may leak"),
+        "{}",
+        said.stdout
+    );
 }
 
 #[test]

@@ -79,6 +79,32 @@ fn a_default_release_build_names_the_function_and_says_how_to_get_the_line() {
 }
 
 #[test]
+#[ignore = "slow: builds the guard"]
+fn a_dependency_without_debug_information_is_not_taken_for_the_users_code() {
+    let source = r#"
+        #[global_allocator]
+        static HEAP: gpu_guard::Heap = gpu_guard::Heap::system();
+
+        #[gpu_guard::steady_state]
+        fn step() {
+            drop(tensors::zeros());
+        }
+
+        fn main() {
+            (0..3).for_each(|_| step());
+        }"#;
+    let rest = "tensors = { path = \"tensors\" }\n[profile.dev.package.tensors]\ndebug = false\n";
+    let project = Project::program("bare", source, &(by_path("gpu-guard", ENABLED) + rest));
+    project.write("tensors/Cargo.toml", "[package]\nname = \"tensors\"\n");
+    project.write(
+        "tensors/src/lib.rs",
+        "pub fn zeros() -> Vec<u8> { vec![0; 4 << 20] }",
+    );
+    let report = run(&mut Command::new(project.build(""))).stderr;
+    assert!(report.contains("--> src/main.rs:7:"), "{report}");
+}
+
+#[test]
 #[ignore = "slow: builds the guard in release"]
 fn a_stripped_program_gets_the_same_verdicts() {
     let program = train("stripped").build("--release -- -C strip=symbols");
