@@ -1,6 +1,7 @@
 //! Keepers on the CPU, where the leaked blocks are on the heap.
 #![cfg(feature = "guard")]
 
+mod each;
 mod kept;
 
 use kept::*;

@@ -10,7 +10,7 @@ pub const CHAIN: &str = "in a chain over";
 /// Defines a test for each leak. Each gets the attributes, and passes on the options.
 macro_rules! tests {
     ($(#[$attribute:meta])* $options:literal) => {
-        tests! { @each [$(#[$attribute])*] $options
+        $crate::each::test_each! { [$(#[$attribute])*] $options
             a_vec: assert_leads("keep --bug vec", "// keeps: vec", COLLECTION);
             a_hash_map: assert_leads("keep --bug hash-map", "// keeps: hash-map", COLLECTION);
             a_btree_map: assert_leads("keep --bug btree-map", "// keeps: btree-map", COLLECTION);
@@ -40,16 +40,6 @@ macro_rules! tests {
             a_metric_that_is_never_reset: assert_leads("fine-tune --bug metric", "// keeps: metric", COLLECTION);
             a_healthy_server: assert_silent("bert");
             the_masks_of_quantized_llama: assert_names_the_masks("quantized");
-        }
-    };
-    (@each $attributes:tt $options:literal $($name:ident: $check:ident($command:literal $(, $argument:expr)*);)*) => {
-        $(tests! { @one $attributes $name $check(concat!($command, " ", $options) $(, $argument)*) })*
-    };
-    (@one [$(#[$attribute:meta])*] $name:ident $check:expr) => {
-        #[test]
-        $(#[$attribute])*
-        fn $name() {
-            $check;
         }
     };
 }

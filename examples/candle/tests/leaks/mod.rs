@@ -28,7 +28,7 @@ const QUANTIZED: Source = (
 /// Defines a test for each workload and bug. Each gets the attributes, and passes on the options.
 macro_rules! tests {
     ($(#[$attribute:meta])* $options:literal) => {
-        tests! { @each [$(#[$attribute])*] $options
+        $crate::each::test_each! { [$(#[$attribute])*] $options
             a_bert_server_is_silent: assert_silent("bert");
             bert_keeps_cancelled_replies: assert_leaks("bert --bug cancelled", 1.1, BERT, "model.forward(");
             bert_keeps_views_of_its_outputs: assert_leaks("bert --bug views", 12.0, BERT, "model.forward(");
@@ -51,16 +51,6 @@ macro_rules! tests {
             fine_tuning_never_resets_its_metric: assert_leaks("fine-tune --bug metric", 3.5, FINE_TUNE, "validation_metric.push(");
 
             the_masks_of_quantized_llama_are_named: assert_names_the_masks("quantized");
-        }
-    };
-    (@each $attributes:tt $options:literal $($name:ident: $check:ident($command:literal $(, $argument:expr)*);)*) => {
-        $(tests! { @one $attributes $name $check(concat!($command, " ", $options) $(, $argument)*) })*
-    };
-    (@one [$(#[$attribute:meta])*] $name:ident $check:expr) => {
-        #[test]
-        $(#[$attribute])*
-        fn $name() {
-            $check;
         }
     };
 }
