@@ -1,6 +1,7 @@
 #![doc = include_str!("../../../docs/ort.md")]
 
 mod allocator;
+mod cuda;
 mod probe;
 
 use std::sync::OnceLock;
@@ -9,6 +10,8 @@ use gpu_guard::Tracker;
 use ort::environment::Environment;
 use ort::session::Session;
 use ort::session::builder::SessionBuilder;
+
+pub use cuda::{Watch, watch_cuda};
 
 /// Use this in place of `Session::builder`, and guards see the session's tensors on the CPU. With the
 /// guard off it is the same as `Session::builder`.
@@ -23,10 +26,7 @@ pub fn session_builder(environment: &Environment) -> ort::Result<SessionBuilder>
     static INSTALLED: OnceLock<Result<(), String>> = OnceLock::new();
     let installed = INSTALLED.get_or_init(|| {
         install(environment).map_err(|cause| {
-            format!(
-                "gpu-guard cannot watch ONNX Runtime: {cause}; use version 1.22 or later, and register \
-                 no CPU allocator of your own with the environment"
-            )
+            format!("gpu-guard cannot watch ONNX Runtime: {cause}; use version 1.23 or later")
         })
     });
     installed.clone().map_err(ort::Error::new)?;

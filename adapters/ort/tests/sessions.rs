@@ -4,7 +4,7 @@
 mod model;
 
 use gpu_guard::{Check, Rule, Size, guarded_test};
-use gpu_guard_ort::session_builder;
+use gpu_guard_ort::{session_builder, watch_cuda};
 use ort::environment::Environment;
 use ort::inputs;
 use ort::value::Tensor;
@@ -69,9 +69,20 @@ fn running_out_of_memory_is_still_an_error_of_the_run() {
 }
 
 #[test]
+fn a_session_that_is_not_on_cuda_is_an_error_that_says_what_to_change() {
+    let ran = in_child(&[], || {
+        let session = network(session_builder(&environment()).unwrap()).unwrap();
+        let error = watch_cuda(&session, 0).err().unwrap();
+        assert_says(&error, &["on cuda:0", "give the session the CUDA provider"]);
+    });
+    assert!(ran.succeeded(), "{ran:?}");
+}
+
+#[test]
 fn with_the_guard_off_a_session_is_a_plain_one() {
     let ran = in_child(&[("GPU_GUARD", "off")], || {
         let mut session = network(session_builder(&environment()).unwrap()).unwrap();
+        assert!(watch_cuda(&session, 0).is_ok());
         // Only a session's own arena can be shrunk.
         let mut options = ort::session::RunOptions::new().unwrap();
         options
