@@ -8,6 +8,9 @@ from torch import nn
 
 ROUNDS = 7
 
+# As in training.rs, `backward` stays on this thread.
+torch.autograd.set_multithreading_enabled(False)
+
 layers = [layer for inputs in (784, 1024, 1024) for layer in (nn.Linear(inputs, 1024), nn.ReLU())]
 network = nn.Sequential(*layers, nn.Linear(1024, 10)).cuda()
 # libtorch's AdamW, which tch calls, updates one tensor at a time.
