@@ -13,13 +13,19 @@ use crate::{Error, Watch};
 #[diagnostic::on_unimplemented(
     note = "a CPU back end has no pool: install `gpu_guard::Heap` instead, or for LibTorch use gpu-guard-tch"
 )]
-pub trait PooledBackend: Backend {
+pub trait PooledBackend: Backend + Pool {}
+
+#[diagnostic::do_not_recommend]
+impl<B: Pool> PooledBackend for B {}
+
+/// The crate does not export this, so it is free to change.
+pub trait Pool: Backend {
     /// The bytes in use in this thread's pool, once the thread's queued work has reached it. It does
     /// not wait for the GPU.
     fn bytes_in_use(device: &Self::Device) -> Option<u64>;
 }
 
-impl<R, F, I, BT> PooledBackend for CubeBackend<R, F, I, BT>
+impl<R, F, I, BT> Pool for CubeBackend<R, F, I, BT>
 where
     R: CubeRuntime<Device: DeviceOps>,
     F: FloatElement,
@@ -32,7 +38,7 @@ where
     }
 }
 
-impl<B: PooledBackend + FusionBackend> PooledBackend for Fusion<B> {
+impl<B: Pool + FusionBackend> Pool for Fusion<B> {
     fn bytes_in_use(device: &Self::Device) -> Option<u64> {
         let owned = device.clone();
         let stream = burn_backend::StreamId::current();
@@ -41,7 +47,7 @@ impl<B: PooledBackend + FusionBackend> PooledBackend for Fusion<B> {
     }
 }
 
-impl<B: PooledBackend, C: CheckpointStrategy> PooledBackend for Autodiff<B, C> {
+impl<B: Pool, C: CheckpointStrategy> Pool for Autodiff<B, C> {
     fn bytes_in_use(device: &Self::Device) -> Option<u64> {
         B::bytes_in_use(device)
     }

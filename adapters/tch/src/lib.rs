@@ -27,6 +27,7 @@ pub enum Error {
          program is linked to libtorch_cuda: {}",
         cause.to_string().lines().next().unwrap_or_default()
     )]
+    #[non_exhaustive]
     NoTensor {
         /// The device that was to be watched.
         device: Device,
