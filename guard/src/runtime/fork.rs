@@ -3,7 +3,6 @@
 //! Those threads do not exist in the child, so there the guard is switched off. The child of a process
 //! with one thread has nothing to wait for, and carries on, as a daemon does.
 
-use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -45,10 +44,10 @@ impl Fork {
     pub fn refuses_guards(&self) -> bool {
         let refuses = self.is_child() && PROCESS.is_off();
         if refuses && self.had_threads.swap(false, Relaxed) {
-            let _ = std::io::stderr().write_all(
-                b"gpu-guard: warning: nothing is judged in this process, which was forked from one with \
-                  several threads. Fork before starting any, or start a new program instead\n",
-            );
+            let warning = "gpu-guard: warning: nothing is judged in this process, which was forked from one \
+                 with several threads. Fork before starting any, or start a new program instead\n";
+            // SAFETY: the text is live. A thread of the parent's may have held std's lock on stderr.
+            unsafe { libc::write(libc::STDERR_FILENO, warning.as_ptr().cast(), warning.len()) };
         }
         refuses
     }

@@ -99,7 +99,11 @@ pub(crate) fn guard_of(
     start: impl FnOnce() -> Option<Arc<LiveGuard>>,
 ) -> Option<Arc<LiveGuard>> {
     // Starting one runs `tracing` subscribers, which might call annotated functions, so no lock is held.
-    in_scope(call, |set| set.find(annotated))?.unwrap_or_else(|| keep(start(), annotated, call))
+    let Some(known) = in_scope(call, |set| set.find(annotated)) else {
+        PROCESS.fork.refuses_guards();
+        return None;
+    };
+    known.unwrap_or_else(|| keep(start(), annotated, call))
 }
 
 /// Overlapping first calls must not each have a guard, so all but the first are dropped unreported.

@@ -86,22 +86,32 @@ fn a_thousand_forks_beside_allocating_threads_neither_hang_nor_speak() {
 
 #[test]
 fn a_guard_in_a_child_of_several_threads_says_that_it_is_off() {
+    #[gpu_guard::steady_state(warmup = 0)]
+    fn handle() {
+        block!(MIB);
+    }
     let ran = in_child(&[], || {
         thread::spawn(thread::park);
         block!(MIB);
+        // The children must not wait for this lock, which another thread holds at each fork.
+        let (locked, is_locked) = std::sync::mpsc::channel();
+        thread::spawn(move || {
+            let _stderr = std::io::stderr().lock();
+            locked.send(()).unwrap();
+            thread::park();
+        });
+        is_locked.recv().unwrap();
         let train = || {
             Guard::builder()
                 .warmup(0)
                 .build()
                 .step(|| drop(block!(MIB)))
         };
-        assert_eq!(forked(train), 0);
+        assert_eq!([forked(train), forked(handle)], [0, 0]);
     });
     assert!(ran.succeeded(), "{ran:#?}");
-    assert_says(
-        &ran.stderr,
-        &["nothing is judged in this process, which was forked"],
-    );
+    let warnings = ran.stderr.matches("nothing is judged in this process");
+    assert_eq!(warnings.count(), 2, "{}", ran.stderr);
 }
 
 #[test]
