@@ -90,7 +90,7 @@ impl Keeper {
     }
 
     /// The line that adds to the collection, if that is inside a library.
-    pub fn library_location(&self) -> Option<&Frame> {
+    pub(crate) fn library_location(&self) -> Option<&Frame> {
         let frame = allocating_frame(&self.frames).filter(|frame| !frame.is_users());
         frame.filter(|_| self.kind == KeeperKind::Collection)
     }

@@ -77,9 +77,9 @@ pub enum Source {
     },
     /// The [`Tracker`](crate::Tracker)s.
     #[non_exhaustive]
-    Tracker {
-        /// The name that it was given. Those of several are joined by commas.
-        name: String,
+    Trackers {
+        /// The names that they were given, in order and each once.
+        names: Vec<String>,
     },
 }
 

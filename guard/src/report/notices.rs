@@ -125,6 +125,14 @@ pub(crate) fn hook_panicked(name: &str, gauge: Option<Source>) -> Notice {
     NoticeKind::Panicked.saying(message)
 }
 
+pub(crate) fn tracker_replaced(name: &str, tracker: &str) -> Notice {
+    let message = format!(
+        "the tracker `{tracker}` was dropped and made anew while `{name}` ran, so what it held by then \
+         counts as freed. Make it, or its adapter's `watch`, once, outside all the loops"
+    );
+    NoticeKind::TrackerReplaced.saying(message)
+}
+
 pub(crate) fn lost_event() -> Notice {
     let message = "a fault in gpu-guard itself lost an allocation or a free, so this verdict may be \
         wrong. Please report it, with the panic message that was printed";

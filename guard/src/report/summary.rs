@@ -93,4 +93,6 @@ pub enum NoticeKind {
     OverAllowance,
     /// A gauge, a flush or the guard itself panicked, so some memory went unseen.
     Panicked,
+    /// A [`Tracker`](crate::Tracker) was dropped and made anew during the run, which hides a leak across that point.
+    TrackerReplaced,
 }

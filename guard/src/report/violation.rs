@@ -110,7 +110,7 @@ pub struct Site {
     /// The first few labels that a [`Tracker`](crate::Tracker) gave its blocks.
     #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Vec::is_empty"))]
     pub labels: Vec<String>,
-    /// The stack, innermost frame first. After a violation's first 100 sites it is only [`Self::location`].
+    /// The stack, innermost frame first. After a violation's first 1,000 sites it is only [`Self::location`].
     pub frames: Vec<Frame>,
     /// The text of the line at [`Self::location`], if the file could be read.
     pub source: Option<String>,

@@ -8,33 +8,79 @@ use crate::runtime::context::{self, UserHook};
 use crate::runtime::source::{MemorySource, Total, may_call_user};
 
 struct HookSource {
-    /// The hook stops applying when the user drops it.
+    /// The thread's hooks when the guard started. Each stops applying when the user drops it.
+    first: Arc<[Original]>,
+    index: usize,
+    /// A gauge's number among the guard's gauges.
+    number: Option<u16>,
+}
+
+struct Original {
     hook: Weak<UserHook>,
-    /// A gauge's name, and its number among the guard's gauges.
-    gauge: Option<(String, u16)>,
+    gauge_name: Option<String>,
+}
+
+fn gauge_name(hook: &UserHook) -> Option<&str> {
+    match hook {
+        UserHook::Gauge(name, _) => Some(name),
+        UserHook::Flush(_) => None,
+    }
 }
 
 pub(super) fn on_this_thread() -> impl Iterator<Item = Box<dyn MemorySource>> {
+    let original = |hook: &Arc<UserHook>| Original {
+        hook: Arc::downgrade(hook),
+        gauge_name: gauge_name(hook).map(str::to_owned),
+    };
+    let first: Arc<[_]> = context::hooks().iter().map(original).collect();
     let mut numbers = 0..=u16::MAX;
-    context::hooks().into_iter().map(move |hook| {
-        let gauge = match &*hook {
-            UserHook::Gauge(name, _) => Some(name.clone()).zip(numbers.next()),
-            UserHook::Flush(_) => None,
-        };
-        let hook = Arc::downgrade(&hook);
-        Box::new(HookSource { hook, gauge }) as _
+    (0..first.len()).map(move |index| {
+        let number = first[index]
+            .gauge_name
+            .as_ref()
+            .and_then(|_| numbers.next());
+        let first = first.clone();
+        Box::new(HookSource {
+            first,
+            index,
+            number,
+        }) as _
     })
 }
 
 impl HookSource {
     fn callable(&self) -> Option<Arc<UserHook>> {
-        may_call_user().then(|| self.hook.upgrade())?
+        may_call_user().then(|| {
+            self.first[self.index]
+                .hook
+                .upgrade()
+                .or_else(|| self.successor())
+        })?
+    }
+
+    /// The hook that has taken this one's place, as when each epoch makes its own. Hooks of one name
+    /// succeed each other in the order in which they were made.
+    #[cold]
+    fn successor(&self) -> Option<Arc<UserHook>> {
+        let name = self.first[self.index].gauge_name.as_deref();
+        let is_vacant =
+            |it: &&Original| it.gauge_name.as_deref() == name && it.hook.strong_count() == 0;
+        let rank = self.first[..self.index].iter().filter(is_vacant).count();
+        let is_new = |hook: &Arc<_>| {
+            self.first
+                .iter()
+                .all(|it| it.hook.as_ptr() != Arc::as_ptr(hook))
+        };
+        let hooks = context::hooks().into_iter();
+        hooks
+            .filter(|it| gauge_name(it) == name && is_new(it))
+            .nth(rank)
     }
 }
 
 impl MemorySource for HookSource {
     fn describe(&self, rules: &Rules) -> Option<Source> {
-        let (name, _) = self.gauge.clone()?;
+        let name = self.first[self.index].gauge_name.clone()?;
         rules
             .judges(Memory::Device)
             .then_some(Source::Gauge { name })
@@ -52,11 +98,10 @@ impl MemorySource for HookSource {
 
     fn read(&self) -> Vec<Total> {
         let hook = self.callable();
-        let (Some(UserHook::Gauge(_, read)), Some((_, number))) = (hook.as_deref(), &self.gauge)
-        else {
+        let (Some(UserHook::Gauge(_, read)), Some(number)) = (hook.as_deref(), self.number) else {
             return Vec::new();
         };
-        let place = Place::host(Memory::Device).at(Layer::Gauge(*number));
+        let place = Place::host(Memory::Device).at(Layer::Gauge(number));
         let (used, high) = (Size::bytes(read()), None);
         vec![Total { place, used, high }]
     }

@@ -2,6 +2,7 @@
 
 use crate::config::{Rules, environment};
 use crate::model::{Address, AddressSpace, GuardId, Memory, Place, Size, Source, TrackerName};
+use crate::report::{Notice, notices};
 use crate::runtime::events::{self, NewBlock};
 use crate::runtime::process::PROCESS;
 use crate::runtime::source::MemorySource;
@@ -16,6 +17,8 @@ struct Coverage {
     /// The trackers that still report, and the newest guard when the last of the others stopped.
     live: Vec<AddressSpace>,
     last_guard: GuardId,
+    /// The same, for the last time that a new tracker took over after all had stopped.
+    last_interrupted: GuardId,
 }
 
 /// The trackers as one guard sees them. A guard that outlives a tracker still names it.
@@ -39,11 +42,16 @@ impl MemorySource for Trackers {
             .iter()
             .filter(|it| !it.live.is_empty() || it.last_guard > self.after);
         let judged = current.filter(|it| rules.judges(it.memory));
-        let mut names: Vec<&str> = judged.map(|it| it.name.as_str()).collect();
+        let mut names: Vec<_> = judged.map(|it| it.name.as_str().to_owned()).collect();
         names.sort_unstable();
         names.dedup();
-        let name = names.join(", ");
-        (!names.is_empty()).then_some(Source::Tracker { name })
+        (!names.is_empty()).then_some(Source::Trackers { names })
+    }
+
+    fn limits(&self, guard: &str) -> Vec<Notice> {
+        let (_, coverage) = &*TRACKERS.lock();
+        let interrupted = coverage.iter().find(|it| it.last_interrupted > self.after);
+        Vec::from_iter(interrupted.map(|it| notices::tracker_replaced(guard, it.name.as_str())))
     }
 }
 
@@ -56,6 +64,9 @@ impl TrackedBlocks {
     }
 
     pub fn new() -> Self {
+        if PROCESS.is_off() {
+            return Self(AddressSpace::of_tracker(0));
+        }
         let (count, _) = &mut *TRACKERS.lock();
         *count += 1;
         Self(AddressSpace::of_tracker(*count - 1))
@@ -63,11 +74,14 @@ impl TrackedBlocks {
 
     /// Tells guards that this tracker reports on a kind of memory.
     pub fn announce(&self, name: TrackerName, memory: Memory) {
+        if PROCESS.is_off() {
+            return;
+        }
         let (_, coverage) = &mut *TRACKERS.lock();
         let known = coverage
             .iter()
             .position(|it| (it.name, it.memory) == (name, memory));
-        let (live, last_guard) = Default::default();
+        let (live, last_guard, last_interrupted) = Default::default();
         let entry = match known {
             Some(index) => &mut coverage[index],
             None => coverage.push_mut(Coverage {
@@ -75,8 +89,12 @@ impl TrackedBlocks {
                 memory,
                 live,
                 last_guard,
+                last_interrupted,
             }),
         };
+        if entry.live.is_empty() {
+            entry.last_interrupted = entry.last_guard;
+        }
         entry
             .live
             .extend((!entry.live.contains(&self.0)).then_some(self.0));

@@ -75,7 +75,8 @@ spell! {
     UnusedSuppression = "unused_suppression",
     PossibleLeak = "possible_leak",
     OverAllowance = "over_allowance",
-    Panicked = "panicked"
+    Panicked = "panicked",
+    TrackerReplaced = "tracker_replaced"
 }
 
 /// `MEMORY[:DEVICE][/LAYER]`.
@@ -195,7 +196,7 @@ pub(crate) enum Watching {
     Heap,
     Keepers,
     Gauge(String),
-    Tracker(String),
+    Trackers(Vec<String>),
     #[serde(untagged)]
     Unknown(serde_json::Value),
 }
@@ -208,7 +209,7 @@ impl From<&Source> for Watching {
             Source::Allocators => Self::Allocators,
             Source::Heap => Self::Heap,
             Source::Keepers => Self::Keepers,
-            Source::Tracker { name } => Self::Tracker(name.clone()),
+            Source::Trackers { names } => Self::Trackers(names.clone()),
             Source::Gauge { name } => Self::Gauge(super::format::clip(name)),
         }
     }
@@ -225,7 +226,7 @@ impl TryFrom<Watching> for Source {
             Watching::Allocators => Self::Allocators,
             Watching::Heap => Self::Heap,
             Watching::Keepers => Self::Keepers,
-            Watching::Tracker(name) => Self::Tracker { name },
+            Watching::Trackers(names) => Self::Trackers { names },
             Watching::Gauge(name) => Self::Gauge { name },
             Watching::Unknown(other) => return Err(other.to_string().replace('"', "")),
         })

@@ -187,6 +187,31 @@ fn a_gauge_is_judged_as_one_site_less_what_is_allowed() {
 }
 
 #[test]
+fn hooks_that_each_epoch_makes_anew_take_over_from_the_last() {
+    #[guarded]
+    fn train() {
+        let [queued, used] = [(); 2].map(|()| Arc::new(AtomicU64::new(0)));
+        for _ in 0..20 {
+            let (from, to, read) = (queued.clone(), used.clone(), used.clone());
+            let _steady = gpu_guard::gauge("pool", || 1 << 30);
+            let _leaking = gpu_guard::gauge("pool", move || read.load(Relaxed));
+            let _flush = gpu_guard::flush(move || to.store(from.load(Relaxed), Relaxed));
+            #[steady_state(rule = "no_leak")]
+            for _ in 0..5 {
+                queued.fetch_add(1 << 20, Relaxed);
+            }
+        }
+    }
+    assert_says(
+        &panic_of(train),
+        &[
+            "1.00 MiB a step leaks in the gauge `pool`",
+            "steps 1 to 100",
+        ],
+    );
+}
+
+#[test]
 fn freed_blocks_make_room_within_allow_up_to() {
     let (mut _last, guard) = (None, Guard::builder().build());
     for _ in 0..20 {

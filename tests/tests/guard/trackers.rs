@@ -37,6 +37,23 @@ fn a_block_is_blamed_on_its_line_with_its_label_and_device() {
 }
 
 #[guarded_test]
+fn a_tracker_that_each_epoch_makes_anew_is_a_notice() {
+    let run = |epochs| {
+        let guard = collecting(Rule::NoLeak).build();
+        for _ in 0..epochs {
+            let tracker = Tracker::new("arena");
+            let place = tracker.host();
+            (0..20).for_each(|_| guard.step(|| tracker.allocated(1, Size::mib(1), place)));
+        }
+        guard.finish()
+    };
+    let report = run(3);
+    let kinds: Vec<_> = report.notices.iter().map(|it| it.kind).collect();
+    assert_eq!(kinds, [gpu_guard::NoticeKind::TrackerReplaced], "{report}");
+    assert_silent(&run(1));
+}
+
+#[guarded_test]
 fn a_double_free_an_unknown_id_and_a_reused_id_do_no_harm() {
     let (tracker, other) = (Tracker::new("arena"), Tracker::new("arena"));
     let (place, guard) = (tracker.host(), collecting(Rule::NoGrowth).build());

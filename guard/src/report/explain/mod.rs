@@ -18,7 +18,7 @@ use crate::engine::{Alarm, Cause};
 use crate::model::{Frame, Layer, Memory, Place, Reach, Rule, Size, Source, StepId, size};
 
 /// A whole stack takes tens of kilobytes, so the sites after this many keep only the line to blame.
-const MOST_STACKS: usize = 100;
+const MOST_STACKS: usize = 1000;
 
 /// What a violation says about its guard, whatever the alarm.
 pub(crate) struct GuardInfo {

@@ -62,7 +62,10 @@ impl Display for Source {
             Self::Allocators => f.write_str("gpu-guard's allocators"),
             Self::Heap => f.write_str("the heap (blocks of 4 KiB or more)"),
             Self::Keepers => f.write_str("its smaller blocks"),
-            Self::Tracker { name } => write!(f, "the tracker `{name}`"),
+            Self::Trackers { names } => {
+                let plural = if names.len() == 1 { "" } else { "s" };
+                write!(f, "the tracker{plural} `{}`", names.join("`, `"))
+            }
             Self::Gauge { name } => write!(f, "the gauge `{name}`"),
         }
     }
