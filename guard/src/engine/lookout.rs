@@ -11,7 +11,11 @@ use crate::model::{Check, Layer, Reading, StepId};
 /// Under `no_growth`, a window lasts this many times as long as the totals took to grow.
 const MARGIN: u64 = 4;
 
-/// A pause of this many windows keeps the mean cost of stacks, about 13% of a step, under 1%.
+/// Where steps overlap, the others carry on for the 10 ms or more that one takes to attach CUPTI. So a
+/// window then lasts for at least this many.
+const LEAST_OVERLAPPING_STEPS: u64 = 512;
+
+/// A pause of this many windows keeps the mean cost of stacks, about 15% of a step, under 1%.
 const WINDOWS_IN_A_PAUSE: u64 = 16;
 
 #[derive(Debug, Default)]
@@ -89,6 +93,10 @@ impl Lookout {
     }
 
     fn open(&mut self, step: StepId, steps: u64, judge: &mut Judge, held_back: Vec<Alarm>) {
+        let steps = match judge.open_steps().is_empty() {
+            true => steps,
+            false => steps.max(LEAST_OVERLAPPING_STEPS),
+        };
         let last_step = StepId(step.0.saturating_add(steps));
         judge.open_window();
         self.window = Some(Window {

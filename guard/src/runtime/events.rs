@@ -43,6 +43,15 @@ impl NewBlock<'_> {
             is_driver_call: false,
         }
     }
+
+    #[inline]
+    fn block(&self, stack: StackId) -> Block {
+        Block {
+            marks: self.marks,
+            epoch: PROCESS.epoch(),
+            ..Block::new(self.place, self.size, stack)
+        }
+    }
 }
 
 /// Runs `work` with tracking off. If the guard itself panics there, the event is lost and reports say so.
@@ -81,11 +90,7 @@ fn note(new: NewBlock) {
         true => stack::capture(),
         false => new.stack,
     };
-    let block = Block {
-        marks: new.marks,
-        epoch: PROCESS.epoch(),
-        ..Block::new(new.place, new.size, stack)
-    };
+    let block = new.block(stack);
     let defer = |guard: &_, step| {
         batch::allocated(guard, step, new.address.value, block);
         Some(())
@@ -97,12 +102,7 @@ fn note(new: NewBlock) {
 
 /// Records a block that the thread allocated in the scopes that it is still in. Call it with tracking off.
 pub(super) fn allocated_earlier(new: NewBlock) {
-    let block = Block {
-        marks: new.marks,
-        epoch: PROCESS.epoch(),
-        ..Block::new(new.place, new.size, new.stack)
-    };
-    add(new, block);
+    add(new, new.block(new.stack));
 }
 
 /// Runs `work` if the thread's driver calls may wait in the batch. A trace needs them at once.

@@ -39,6 +39,8 @@ struct Scan {
 pub(super) struct Scans {
     /// Those at the baseline's end or at the doublings, oldest first.
     regular: Vec<Scan>,
+    /// The step of the last of those that was tried, which the system may have refused.
+    last_tried: u64,
     /// The latest one at the end of a loop or at a verdict.
     extra: Option<Scan>,
 }
@@ -58,14 +60,18 @@ impl LiveGuard {
         let Some((steps, unjudged)) = figures.filter(|_| self.may_scan()) else {
             return;
         };
-        let last = self.scans.lock().regular.last().map_or(0, |it| it.steps);
+        let mut scans = self.scans.lock();
+        let last = scans.last_tried;
         let due = match self.settings.rules.applies(Check::Leak) {
             true => FIRST_SCAN.max(2 * last),
             false => unjudged.max(2),
         };
-        if (last + 1..=steps).contains(&due)
-            && let Ok(scan) = self.scan(steps)
-        {
+        if !(last + 1..=steps).contains(&due) {
+            return;
+        }
+        scans.last_tried = steps;
+        drop(scans);
+        if let Ok(scan) = self.scan(steps) {
             let regular = &mut self.scans.lock().regular;
             regular.push(scan);
             regular.drain(..regular.len().saturating_sub(KEPT_SCANS));

@@ -38,7 +38,7 @@ impl FirstFailure {
         let Some(failure) = self.untold.lock().take() else {
             return;
         };
-        let mut leaks = session::leaks_so_far(guard, &ProgramSymbols);
+        let mut leaks = session::leaks_so_far(guard, session::Moment::Running, &ProgramSymbols);
         leaks.retain(|leak| leak.place.memory == failure.place.memory);
         let text =
             |palette| failure.explain(&guard.settings.name, &leaks, &ProgramSymbols, palette);

@@ -6,7 +6,7 @@ use super::guard::LiveGuard;
 use super::process::PROCESS;
 use crate::model::Role;
 use crate::report::Stats;
-use crate::session;
+use crate::session::{self, Moment};
 use crate::stack::ProgramSymbols;
 use crate::sys::lock::Tracking;
 
@@ -29,7 +29,7 @@ impl LiveGuard {
         }
         let _untracked = Tracking::FreesOnly.limit();
         let mut stats = self.lock().cell.session.as_ref()?.stats();
-        let leaks = session::leaks_so_far(self, &ProgramSymbols).into_iter();
+        let leaks = session::leaks_so_far(self, Moment::Preview, &ProgramSymbols).into_iter();
         let of_bytes = leaks.filter(|it| !it.place.counts_graphs());
         stats.leak_per_step = of_bytes
             .filter_map(|it| Some(it.leak?.bytes_per_step))

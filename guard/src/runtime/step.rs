@@ -173,6 +173,17 @@ fn pause(closed: OpenStep, between: &mut Option<OpenStep>) {
     });
 }
 
+/// Stops taking stacks when it is dropped. That forgets the driver's blocks, so it waits for the verdict,
+/// which may search them for keepers and may panic.
+struct ClosingWindow<'a>(&'a LiveGuard);
+
+impl Drop for ClosingWindow<'_> {
+    #[cold]
+    fn drop(&mut self) {
+        self.0.take_stacks(false);
+    }
+}
+
 impl LiveGuard {
     #[inline]
     fn open_step(&self, context: &Context) -> Option<StepId> {
@@ -294,7 +305,14 @@ impl LiveGuard {
             .filter(|&it| it != self.hears_driver.load(Relaxed));
         drop((locked, recording));
 
-        wants_stacks.inspect(|&wanted| self.take_stacks(wanted));
+        let _closing = match wants_stacks {
+            Some(false) => Some(ClosingWindow(self)),
+            Some(true) => {
+                self.take_stacks(true);
+                None
+            }
+            None => None,
+        };
         let needs_survey = needs_survey || wants_stacks.is_some();
         if keepers::are_on() && ending == Ending::Ended {
             self.scan_if_due();

@@ -17,6 +17,8 @@ pub(super) struct ViolationLog {
     stacks: FxHashMap<(Place, StackId), ViolationKey>,
     /// The entries of the suppressions file that have excused something.
     used_suppressions: BTreeSet<usize>,
+    /// Whether one of them has excused a gain in the driver's blocks.
+    pub has_excused_the_driver: bool,
 }
 
 impl ViolationLog {
@@ -36,10 +38,10 @@ impl ViolationLog {
         leaks.any(|it| (it.place, it.last_step) == (place, step.0))
     }
 
-    /// Whether blocks of the driver's have been blamed, or anything has been excused.
+    /// Whether a gain in the driver's blocks has been blamed or excused.
     pub fn accounts_for_the_driver(&self) -> bool {
         let is_gain = |it: &Violation| matches!(it.check, Check::Leak | Check::Growth);
-        !self.used_suppressions.is_empty()
+        self.has_excused_the_driver
             || self
                 .violations
                 .iter()

@@ -33,6 +33,8 @@ pub(crate) struct Review {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Moment {
     Running,
+    /// Someone reads the guard's figures. That must not stall the program with a search for keepers.
+    Preview,
     /// The guard ends, so growth that is still in doubt gets a notice.
     End,
 }
@@ -62,6 +64,7 @@ pub(crate) fn review(
         session
             .log
             .note_uses(findings.excusing, &session.suppressions);
+        session.log.has_excused_the_driver |= findings.excuses_the_driver;
         let is_growth = |alarm: &Alarm| matches!(alarm.cause, Cause::Growth { .. });
         let was_unsure =
             alarms.iter().any(is_growth) && std::mem::take(&mut session.is_reviewing_growth);
@@ -87,9 +90,13 @@ pub(crate) fn review(
 }
 
 /// The leaks that a verdict would find now. They are not logged.
-pub(crate) fn leaks_so_far(guard: &impl SessionHandle, symbols: &dyn Symbols) -> Vec<Violation> {
+pub(crate) fn leaks_so_far(
+    guard: &impl SessionHandle,
+    moment: Moment,
+    symbols: &dyn Symbols,
+) -> Vec<Violation> {
     let alarms = guard.with(|it| it.alarms_so_far()).unwrap_or_default();
-    let found = examine(guard, &alarms, (Repeats::Tell, Moment::Running), symbols).into_iter();
+    let found = examine(guard, &alarms, (Repeats::Tell, moment), symbols).into_iter();
     found.flat_map(|it| it.violations).map(|it| it.1).collect()
 }
 
@@ -102,6 +109,7 @@ struct Findings<'a> {
     doubts: Vec<Notice>,
     /// The entries of the suppressions file that have excused something.
     excusing: Vec<usize>,
+    excuses_the_driver: bool,
 }
 
 /// The session is not held while stacks are named, since the symboliser allocates and takes locks.
@@ -143,6 +151,9 @@ fn examine<'a>(
             .entry(Arc::as_ptr(&alarm.stacks))
             .or_insert_with(merge);
         let mut blame = Blame::assign(alarm, sites, &rules, &suppressions, symbols);
+        let is_gain = matches!(alarm.cause, Cause::Growth { .. } | Cause::Leak { .. });
+        findings.excuses_the_driver |=
+            is_gain && alarm.place.is_drivers() && !blame.excusing.is_empty();
         findings.excusing.append(&mut blame.excusing);
         match blame.stands(alarm, &rules) {
             true => standing.push((alarm, blame)),
@@ -163,7 +174,8 @@ fn examine<'a>(
                 repeats == Repeats::Tell
                     || guard.with(|it| it.log.is_repeat(&violation)) == Some(false)
             };
-            if violation.may_have_keepers()
+            if moment != Moment::Preview
+                && violation.may_have_keepers()
                 && is_told()
                 && let Some(found) =
                     search(alarm, blame.sites.iter().map(|it| &it.frames).collect())

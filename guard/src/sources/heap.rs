@@ -69,8 +69,11 @@ pub(crate) fn allocated(block: *mut u8, layout: Layout, shrunk: bool) {
     new.marks.shrunk = shrunk;
     if records_all() && Tracking::current() == Tracking::All {
         let _untracked = Tracking::Off.limit();
-        (new.stack, new.marks.may_point) = (stack::capture(), will_be_scanned(layout));
-        if layout.size() < SMALL_HEAP_BLOCK && young::add(&new) {
+        let waits = events::caught(|| {
+            (new.stack, new.marks.may_point) = (stack::capture(), will_be_scanned(layout));
+            layout.size() < SMALL_HEAP_BLOCK && young::add(&new)
+        });
+        if waits != Some(false) {
             return;
         }
     }

@@ -116,6 +116,26 @@ fn where_the_system_refuses_the_report_says_so_and_the_verdict_stands() {
 }
 
 #[test]
+fn reading_the_figures_starts_no_search() {
+    let folder = tempfile::tempdir().unwrap();
+    let ran = in_child(
+        &[ON, ("GPU_GUARD_TRACE", folder.path().to_str().unwrap())],
+        || {
+            let (guard, mut kept) = (collecting(Rule::NoLeak).build(), Vec::new());
+            for step in 0..40 {
+                guard.step(|| kept.push(Tensor::new(32 * KIB)));
+                assert!(step < 20 || guard.stats().leak_per_step.get() > 0);
+            }
+            guard.finish();
+        },
+    );
+    assert!(ran.succeeded(), "{}", ran.stderr);
+    let trace = folder.path().read_dir().unwrap().next().unwrap().unwrap();
+    let text = std::fs::read_to_string(trace.path()).unwrap();
+    assert_eq!(text.matches(r#"{"keepers":"#).count(), 1);
+}
+
+#[test]
 fn the_variable_takes_the_usual_words_and_names_any_other() {
     let said = |value| {
         let ran = in_child_under(this_binary(), &[(ON.0, value)], || {

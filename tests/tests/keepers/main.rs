@@ -2,6 +2,8 @@
 
 #![deny(warnings)]
 
+#[cfg(target_os = "linux")]
+mod adaptive;
 mod conditions;
 mod kinds;
 mod outputs;

@@ -331,7 +331,7 @@ impl Replay<'_> {
         if guard.is_judged && !alarms.is_empty() {
             for (place, key) in review(guard, alarms, (Repeats::Count, moment), &self.symbols).all {
                 self.draw(guard, |timeline| match moment {
-                    Moment::Running => timeline.mark(place, key),
+                    Moment::Running | Moment::Preview => timeline.mark(place, key),
                     Moment::End => timeline.mark_last_step(place, key),
                 });
             }

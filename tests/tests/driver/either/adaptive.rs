@@ -108,6 +108,24 @@ driver_test! {
 }
 
 driver_test! {
+    fn where_steps_overlap_a_window_outlasts_the_attaching_of_cupti() {
+        use_device(0);
+        let guard = no_growth().watch(Watch::Adaptive).threads(gpu_guard::Threads::All).build();
+        let meet = std::sync::Barrier::new(2);
+        std::thread::scope(|scope| {
+            (0..10).for_each(|_| guard.step(|| give_back(pooled(SIZE))));
+            scope.spawn(|| guard.step(|| [meet.wait(), meet.wait()]));
+            meet.wait();
+            guard.step(|| pooled(SIZE));
+            (0..200).for_each(|_| guard.step(|| ()));
+            guard.step(|| pooled!(SIZE)); // blame: overlapped
+            meet.wait();
+        });
+        assert_blames(&guard.finish().violations[0], "overlapped");
+    }
+}
+
+driver_test! {
     fn what_no_window_can_name_is_told_from_the_totals() {
         let once = serve(Rule::NoGrowth, 100, |step, _| _ = (step == 50).then(|| pooled(SIZE)));
         assert_verdict(&once.violations[0], Check::Growth, 50, SIZE);
