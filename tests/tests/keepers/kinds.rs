@@ -101,8 +101,8 @@ fn a_ring_that_fills_late_in_the_run_is_not_named() {
         let (mut ring, mut kept) = (VecDeque::new(), Vec::new());
         for _ in 0..400 {
             guard.step(|| {
-                let tensor = Tensor::new(SIZE);
-                kept.push(Tensor::new(SIZE)); // keeps: beside
+                let [tensor, other] = [SIZE; 2].map(Tensor::new);
+                kept.push(other); // keeps: beside
                 ring.truncate(320);
                 ring.push_front(tensor);
             });
@@ -116,20 +116,23 @@ fn a_small_block_that_lives_long_hides_no_leak_of_its_site() {
     with_keepers(|| {
         let (mut kept, mut node) = (Vec::new(), Vec::new());
         let mut forward = |step: usize| {
-            let sizes = [if step.is_multiple_of(40) { 1520 } else { 0 }, SIZE];
+            let sizes = [if step.is_multiple_of(120) { 1520 } else { 0 }, SIZE];
             let [small, output] = sizes.map(|bytes| black_box(vec![1u8; bytes]));
             if !small.is_empty() {
                 drop(std::mem::replace(&mut node, small));
             }
             output
         };
-        let report = run(|step| {
-            let output = forward(step);
-            if step % 10 == 3 {
-                kept.push(output); // keeps: output
-            }
-        });
-        assert_keeps(only(&report), Collection, "output");
+        let guard = collecting(Rule::NoLeak).build();
+        for step in 0..200 {
+            guard.step(|| {
+                let output = forward(step);
+                if [9, 14, 60, 66, 71, 130, 139, 185, 192].contains(&step) {
+                    kept.push(output); // keeps: output
+                }
+            });
+        }
+        assert_keeps(only(&guard.finish()), Collection, "output");
     });
 }
 
