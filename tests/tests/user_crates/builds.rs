@@ -101,7 +101,10 @@ fn a_dependency_without_debug_information_is_not_taken_for_the_users_code() {
         "pub fn zeros() -> Vec<u8> { vec![0; 4 << 20] }",
     );
     let report = run(&mut Command::new(project.build(""))).stderr;
-    assert!(report.contains("--> src/main.rs:7:"), "{report}");
+    assert!(
+        report.contains("^ 4.00 MiB allocated here") && report.contains("src/main.rs:7:"),
+        "{report}"
+    );
 }
 
 #[test]
