@@ -12,8 +12,8 @@ use crate::protocol::{
     Absent, Job, Outcome, REPLY_PREFIX, Reply, Request, TURN, WORKER_FLAG, failed, json,
 };
 
-/// A worker that is silent for this long has hung.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// A worker that is silent for this long has hung. Some take thousands of steps first, on a GPU that they share.
+const PATIENCE: Duration = Duration::from_secs(240);
 
 /// What a worker runs.
 pub enum Program {

@@ -28,6 +28,7 @@ pub enum Job {
     VaryingCandle(Watcher),
     /// The same model under `watch = "adaptive"`, once it has named a leak that starts at step 5,000.
     CandleAfterLeak,
+    CandleAfterUnguardedLeak,
     /// The same model under `no_growth` and under `no_leak`, by turns.
     CandleRules,
     Allocation(Watcher),

@@ -180,7 +180,8 @@ fn adaptive() -> Table {
     const PROCESSES: usize = 7;
     let own = |job| built(on_gpu(Program::Own(job)));
     let mut contest = Contest::default();
-    let after_leak = contest.enter(own(Job::CandleAfterLeak), 3, &[Watched]);
+    let after_leak = contest.enter(own(Job::CandleAfterLeak), PROCESSES, &[Watched]);
+    let unguarded_leak = contest.enter(own(Job::CandleAfterUnguardedLeak), PROCESSES, &[Bare]);
     let shapes = [
         ("fixed", Job::Candle as fn(_) -> _, "mlp"),
         ("varying", Job::VaryingCandle, "varying"),
@@ -215,10 +216,15 @@ fn adaptive() -> Table {
     table
         .row(
             "fixed shapes, after a leak has been named",
-            against(after_leak, shapes[0].1),
+            against(after_leak, unguarded_leak),
             Ratio,
         )
         .at_most(1.01);
+    table.row(
+        "  against processes with neither a guard nor the leak",
+        against(after_leak, shapes[0].1),
+        Ratio,
+    );
     table
 }
 

@@ -69,6 +69,21 @@ fn serve(watcher: &Watcher, steps: usize, step: impl FnMut() -> Outcome) -> Outc
     workload.serve(watcher)
 }
 
+/// The leak goes on for this many steps, which is enough to have it named.
+const LEAKING_STEPS: usize = 1536;
+
+/// What [`after_leak`] is compared with, since the leaked blocks in the driver's pool affect a step too.
+pub fn after_unguarded_leak() -> Outcome {
+    let ((mut trainer, device), mut blocks) = (trainer()?, Vec::new());
+    for _ in 0..LEAKING_STEPS {
+        blocks.push(Tensor::zeros(4096, DType::F32, &device).map_err(failed)?);
+        trainer.step().map_err(failed)?;
+    }
+    serve(&Watcher::Nothing, 1, || {
+        trainer.step().map(drop).map_err(failed)
+    })
+}
+
 /// The leak is one small block in each step. It stops before the steps are timed, which then do what others do.
 pub fn after_leak() -> Outcome {
     const LEAK_STARTS: u64 = 5000;
@@ -85,12 +100,14 @@ pub fn after_leak() -> Outcome {
         done.map(drop).map_err(failed)
     };
     (1..LEAK_STARTS).try_for_each(|_| step(false))?;
-    while guard.stats().violations == 0 && guard.stats().steps < 2 * LEAK_STARTS {
-        (0..32).try_for_each(|_| step(true))?;
+    (0..LEAKING_STEPS).try_for_each(|_| step(true))?;
+    let stats = guard.stats();
+    if stats.violations == 0 {
+        return Err(failed("the leak was not named in time"));
     }
     let description = format!(
         "The leak from step {LEAK_STARTS} was named by step {}",
-        guard.stats().steps
+        stats.steps
     );
     serve_turns(&description, |_| time(1, || step(false)))?;
 
