@@ -9,7 +9,7 @@ use gpu_guard::{Check, Rule, Size, guarded, steady_state};
 use gpu_guard_tests::child::in_child;
 use gpu_guard_tests::verdict::*;
 
-use crate::{STEPS, Tensor, assert_keeps, collecting, only, run, with_keepers};
+use crate::{STEPS, Tensor, assert_keeps, collecting, only, run, run_for, with_keepers};
 
 const SIZE: usize = 32 * KIB;
 
@@ -77,37 +77,31 @@ fn a_collection_that_was_made_large_enough_says_so() {
 #[test]
 fn a_long_ring_is_not_named_beside_a_rare_leak_of_the_same_site() {
     with_keepers(|| {
-        let guard = collecting(Rule::NoLeak).build();
         let (mut ring, mut kept) = (VecDeque::new(), Vec::new());
-        for step in 0..400 {
-            guard.step(|| {
-                let tensor = Tensor::new(SIZE);
-                if step % 10 == 0 {
-                    kept.push(tensor); // keeps: rare
-                } else {
-                    ring.truncate(60);
-                    ring.push_front(tensor);
-                }
-            });
-        }
-        assert_keeps(only(&guard.finish()), Collection, "rare");
+        let report = run_for(400, |step| {
+            let tensor = Tensor::new(SIZE);
+            if step % 10 == 0 {
+                kept.push(tensor); // keeps: rare
+            } else {
+                ring.truncate(60);
+                ring.push_front(tensor);
+            }
+        });
+        assert_keeps(only(&report), Collection, "rare");
     });
 }
 
 #[test]
 fn a_ring_that_fills_late_in_the_run_is_not_named() {
     with_keepers(|| {
-        let guard = collecting(Rule::NoLeak).build();
         let (mut ring, mut kept) = (VecDeque::new(), Vec::new());
-        for _ in 0..400 {
-            guard.step(|| {
-                let [tensor, other] = [SIZE; 2].map(Tensor::new);
-                kept.push(other); // keeps: beside
-                ring.truncate(320);
-                ring.push_front(tensor);
-            });
-        }
-        assert_keeps(only(&guard.finish()), Collection, "beside");
+        let report = run_for(400, |_| {
+            let [tensor, other] = [SIZE; 2].map(Tensor::new);
+            kept.push(other); // keeps: beside
+            ring.truncate(320);
+            ring.push_front(tensor);
+        });
+        assert_keeps(only(&report), Collection, "beside");
     });
 }
 
@@ -123,16 +117,13 @@ fn a_small_block_that_lives_long_hides_no_leak_of_its_site() {
             }
             output
         };
-        let guard = collecting(Rule::NoLeak).build();
-        for step in 0..200 {
-            guard.step(|| {
-                let output = forward(step);
-                if [9, 14, 60, 66, 71, 130, 139, 185, 192].contains(&step) {
-                    kept.push(output); // keeps: output
-                }
-            });
-        }
-        assert_keeps(only(&guard.finish()), Collection, "output");
+        let report = run_for(200, |step| {
+            let output = forward(step);
+            if [9, 14, 60, 66, 71, 130, 139, 185, 192].contains(&step) {
+                kept.push(output); // keeps: output
+            }
+        });
+        assert_keeps(only(&report), Collection, "output");
     });
 }
 

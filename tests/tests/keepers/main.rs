@@ -30,9 +30,13 @@ fn collecting(rule: Rule) -> Builder {
 }
 
 /// Runs the steps under `no_leak`.
-fn run(mut step: impl FnMut(usize)) -> Report {
+fn run(step: impl FnMut(usize)) -> Report {
+    run_for(STEPS, step)
+}
+
+fn run_for(steps: usize, mut step: impl FnMut(usize)) -> Report {
     let guard = collecting(Rule::NoLeak).build();
-    (0..STEPS).for_each(|index| guard.step(|| step(index)));
+    (0..steps).for_each(|index| guard.step(|| step(index)));
     guard.finish()
 }
 
