@@ -72,7 +72,7 @@ fn serve(watcher: &Watcher, steps: usize, step: impl FnMut() -> Outcome) -> Outc
 /// The leak goes on for this many steps, which is enough to have it named.
 const LEAKING_STEPS: usize = 1536;
 
-/// What [`after_leak`] is compared with, since the leaked blocks in the driver's pool affect a step too.
+/// What [`after_leak`] is compared with, so that only the guard differs and not the blocks in the driver's pool.
 pub fn after_unguarded_leak() -> Outcome {
     let ((mut trainer, device), mut blocks) = (trainer()?, Vec::new());
     for _ in 0..LEAKING_STEPS {
