@@ -22,3 +22,4 @@ mod loss;
 mod search;
 mod stand_in;
 mod unusual;
+mod windows;

@@ -85,6 +85,25 @@ fn a_thousand_forks_beside_allocating_threads_neither_hang_nor_speak() {
 }
 
 #[test]
+fn a_forked_child_does_not_wait_for_a_tracker_of_another_thread() {
+    let use_tracker = || {
+        let tracker = gpu_guard::Tracker::new("arena");
+        tracker.allocated(1, Size::kib(8), tracker.host());
+        tracker.freed(1);
+    };
+    let ran = in_child(&[], || {
+        use_tracker();
+        thread::spawn(move || {
+            loop {
+                use_tracker();
+            }
+        });
+        assert!((0..300).all(|_| forked(use_tracker) == 0));
+    });
+    assert!(ran.succeeded(), "{ran:#?}");
+}
+
+#[test]
 fn a_guard_in_a_child_of_several_threads_says_that_it_is_off() {
     #[gpu_guard::steady_state(warmup = 0)]
     fn handle() {
