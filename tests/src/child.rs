@@ -20,8 +20,8 @@ impl Ran {
     }
 }
 
-/// Runs a command to its end, with none of the variables that would change a guard but those it sets.
-pub fn run(command: &mut Command) -> Ran {
+/// Leaves a command none of the variables that would change a guard but those it sets.
+pub fn isolate(command: &mut Command) -> &mut Command {
     let inherited = std::env::vars_os().map(|(name, _)| name);
     let ours = inherited.filter(|name| {
         name.to_str()
@@ -35,7 +35,12 @@ pub fn run(command: &mut Command) -> Ran {
             command.env_remove(name);
         }
     }
-    let output = command
+    command
+}
+
+/// Runs a command to its end, in [`isolate`]'s environment.
+pub fn run(command: &mut Command) -> Ran {
+    let output = isolate(command)
         .output()
         .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();

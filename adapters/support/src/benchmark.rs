@@ -64,7 +64,8 @@ impl Side {
         let mut command = child::this_binary();
         command.args(std::env::args_os().skip(1));
         command.envs([(child::ROLE, "1"), ("GPU_GUARD", mode)]);
-        let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let started = child::isolate(&mut command).spawn();
         let mut process = started.expect("a second process of this program");
         let answers = BufReader::new(process.stdout.take().expect("a pipe"));
         Self { process, answers }
