@@ -26,9 +26,8 @@ pub enum Job {
     Candle(Watcher),
     /// The same model, with batches of varying size.
     VaryingCandle(Watcher),
-    /// The same model under `watch = "adaptive"`, once it has named a leak that starts at step 5,000.
-    CandleAfterLeak,
-    CandleAfterUnguardedLeak,
+    /// The same model after a leak that starts at step 5,000, which `watch = "adaptive"` names if it is watched.
+    CandleAfterLeak(Mode),
     /// The same model under `no_growth` and under `no_leak`, by turns.
     CandleRules,
     Allocation(Watcher),

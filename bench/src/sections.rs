@@ -180,8 +180,12 @@ fn adaptive() -> Table {
     const PROCESSES: usize = 7;
     let own = |job| built(on_gpu(Program::Own(job)));
     let mut contest = Contest::default();
-    let after_leak = contest.enter(own(Job::CandleAfterLeak), PROCESSES, &[Watched]);
-    let unguarded_leak = contest.enter(own(Job::CandleAfterUnguardedLeak), PROCESSES, &[Bare]);
+    let after_leak = contest.enter(
+        own(Job::CandleAfterLeak(Watched)),
+        PROCESSES,
+        &[Bare, Watched],
+    );
+    let unguarded_leak = contest.enter(own(Job::CandleAfterLeak(Bare)), PROCESSES, &[Bare]);
     let shapes = [
         ("fixed", Job::Candle as fn(_) -> _, "mlp"),
         ("varying", Job::VaryingCandle, "varying"),
@@ -220,6 +224,11 @@ fn adaptive() -> Table {
             Ratio,
         )
         .at_most(1.01);
+    table.row(
+        "  against unguarded steps of the same processes",
+        against(after_leak, after_leak),
+        Ratio,
+    );
     table.row(
         "  against processes with neither a guard nor the leak",
         against(after_leak, shapes[0].1),

@@ -1,7 +1,7 @@
 //! The jobs that train a model in candle.
 
 use candle_core::{DType, Device, Tensor};
-use gpu_guard::{Guard, OnViolation, Rule, Source, Watch};
+use gpu_guard::{Guard, OnViolation, Report, Rule, Source, Watch};
 use gpu_guard_candle::mlp::{Shape, Trainer};
 
 use super::gpu::Workload;
@@ -72,46 +72,38 @@ fn serve(watcher: &Watcher, steps: usize, step: impl FnMut() -> Outcome) -> Outc
 /// The leak goes on for this many steps, which is enough to have it named.
 const LEAKING_STEPS: usize = 1536;
 
-/// What [`after_leak`] is compared with, so that only the guard differs and not the blocks in the driver's pool.
-pub fn after_unguarded_leak() -> Outcome {
-    let ((mut trainer, device), mut blocks) = (trainer()?, Vec::new());
-    for _ in 0..LEAKING_STEPS {
-        blocks.push(Tensor::zeros(4096, DType::F32, &device).map_err(failed)?);
-        trainer.step().map_err(failed)?;
-    }
-    serve(&Watcher::Nothing, 1, || {
-        trainer.step().map(drop).map_err(failed)
-    })
-}
-
 /// The leak is one small block in each step. It stops before the steps are timed, which then do what others do.
-pub fn after_leak() -> Outcome {
-    const LEAK_STARTS: u64 = 5000;
+/// A process with no guard goes through the same steps, so that it is as old and holds the same blocks.
+pub fn after_leak(mode: Mode) -> Outcome {
+    const LEAK_STARTS: usize = 5000;
     let ((mut trainer, device), mut kept) = (trainer()?, Vec::new());
     let builder = Guard::builder().rule(Rule::NoLeak).watch(Watch::Adaptive);
-    let guard = builder.on_violation(OnViolation::Collect).build();
-    let mut step = |leaks: bool| {
-        let done = guard.step(|| {
+    let guard = (mode == Mode::Watched).then(|| builder.on_violation(OnViolation::Collect).build());
+    let mut step = |mode, leaks: bool| {
+        let mut work = || {
             if leaks {
                 kept.push(Tensor::zeros(4096, DType::F32, &device)?);
             }
             trainer.step()
-        });
+        };
+        let done = match &guard {
+            Some(guard) if mode == Mode::Watched => guard.step(work),
+            _ => work(),
+        };
         done.map(drop).map_err(failed)
     };
-    (1..LEAK_STARTS).try_for_each(|_| step(false))?;
-    (0..LEAKING_STEPS).try_for_each(|_| step(true))?;
-    let stats = guard.stats();
-    if stats.violations == 0 {
+    (1..LEAK_STARTS).try_for_each(|_| step(mode, false))?;
+    (0..LEAKING_STEPS).try_for_each(|_| step(mode, true))?;
+    if guard.as_ref().is_some_and(|it| it.stats().violations == 0) {
         return Err(failed("the leak was not named in time"));
     }
-    let description = format!(
-        "The leak from step {LEAK_STARTS} was named by step {}",
-        stats.steps
-    );
-    serve_turns(&description, |_| time(1, || step(false)))?;
+    let description =
+        format!("A leak from step {LEAK_STARTS} was named within {LEAKING_STEPS} steps");
+    serve_turns(&description, |mode| time(1, || step(mode, false)))?;
+    guard.map_or(Ok(()), |guard| ensure_leak_is_named(&guard.finish()))
+}
 
-    let report = guard.finish();
+fn ensure_leak_is_named(report: &Report) -> Outcome {
     let blamed = report.violations.first().and_then(|it| it.location());
     let lines = (1..).zip(include_str!("candle.rs").lines());
     let leaking = lines

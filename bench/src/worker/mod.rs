@@ -35,17 +35,13 @@ fn run(job: Job) -> Outcome {
         #[cfg(feature = "candle")]
         Job::VaryingCandle(watcher) => candle::varying(&watcher),
         #[cfg(feature = "candle")]
-        Job::CandleAfterLeak => candle::after_leak(),
-        #[cfg(feature = "candle")]
-        Job::CandleAfterUnguardedLeak => candle::after_unguarded_leak(),
+        Job::CandleAfterLeak(mode) => candle::after_leak(mode),
         #[cfg(feature = "candle")]
         Job::CandleRules => candle::both_rules(),
         #[cfg(not(feature = "candle"))]
-        Job::Candle(_)
-        | Job::VaryingCandle(_)
-        | Job::CandleAfterLeak
-        | Job::CandleAfterUnguardedLeak
-        | Job::CandleRules => Err(failed("this build has no candle")),
+        Job::Candle(_) | Job::VaryingCandle(_) | Job::CandleAfterLeak(_) | Job::CandleRules => {
+            Err(failed("this build has no candle"))
+        }
         Job::Allocation(watcher) => gpu::allocation(&watcher),
         Job::SmallBlocks(allocator) => heap::small_blocks(allocator),
         Job::Threads(count) => heap::threads(count),
