@@ -257,7 +257,7 @@ impl Session {
         audience: Audience,
         symbols: &dyn Symbols,
     ) -> Report {
-        let (name, judge) = (self.name, self.judge);
+        let (name, mut judge) = (self.name, self.judge);
         self.notices.extend(self.log.unused(&self.suppressions));
         let violations = self.log.into_violations();
         let is_idle = judge.judged_steps() == 0 && violations.is_empty();
@@ -280,7 +280,7 @@ impl Session {
             steps: judge.ended_steps(),
             judged_steps: judge.judged_steps(),
             steady_steps: judge.steady_steps(),
-            warm_up: judge.warm_up().clone(),
+            warm_up: judge.take_warm_up(),
             allowed: judge.allowed(),
             usage: judge.usage(),
             advice: refilling.into_iter().map(notices::refills).collect(),

@@ -13,7 +13,8 @@ use gpu_guard_tests::program::{command, text};
 use crate::{record, scratch};
 
 const MOST_BYTES_A_STACK: u64 = 2000;
-const DEPTHS: [u32; 2] = [10, 12];
+/// With fewer stacks, what the page takes would hide what they do.
+const DEPTHS: [u32; 2] = [12, 14];
 
 /// The most that a process has had resident.
 fn high_water(process: &str) -> u64 {
@@ -80,5 +81,7 @@ fn a_stack_takes_at_most_2_kb() {
     let stacks = (1 << DEPTHS[1]) - (1 << DEPTHS[0]);
     let each = [0, 1].map(|at| many[at].saturating_sub(few[at]) / stacks);
     println!("bytes a stack, to record and to read: {each:?}");
-    assert!(each.iter().all(|&bytes| bytes <= MOST_BYTES_A_STACK));
+    // A figure of nothing would mean that the stacks were not what was measured.
+    let is_measured_and_small = |bytes| (1..=MOST_BYTES_A_STACK).contains(bytes);
+    assert!(each.iter().all(is_measured_and_small), "{each:?}");
 }

@@ -22,6 +22,11 @@ impl Judge {
         &self.warm_up
     }
 
+    /// Hands the warm-up to the last report. It lists every call of the baseline, and so is too large to copy.
+    pub fn take_warm_up(&mut self) -> WarmUp {
+        std::mem::take(&mut self.warm_up)
+    }
+
     pub fn open_steps(&self) -> Vec<StepId> {
         self.open.iter().map(|open| open.id).collect()
     }
