@@ -47,10 +47,23 @@ pub(super) fn with_only_step<R>(
     work: impl FnOnce(&Arc<LiveGuard>, StepId) -> Option<R>,
 ) -> Option<R> {
     context::read(|context| {
-        let mut steps = context::own_steps(&context.scopes);
-        let (guard, step) = steps.next()?;
-        (steps.next().is_none() && !may_serve_others(context)).then(|| work(guard, step))?
+        let (guard, step) = match &context.scopes[..] {
+            // Most loops are one of these, which need no search.
+            [Scope::Step(guard, step)] | [Scope::Guarded(..), Scope::Step(guard, step)] => {
+                let is_alone = PROCESS.flags.reaching_all.load(Relaxed) == 0;
+                is_alone.then_some((guard, *step))
+            }
+            _ => only_step(context),
+        }?;
+        work(guard, step)
     })?
+}
+
+#[inline(never)]
+fn only_step(context: &Context) -> Option<(&Arc<LiveGuard>, StepId)> {
+    let mut steps = context::own_steps(&context.scopes);
+    let first = steps.next();
+    first.filter(|_| steps.next().is_none() && !may_serve_others(context))
 }
 
 #[inline]

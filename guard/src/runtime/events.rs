@@ -44,6 +44,15 @@ impl NewBlock<'_> {
         }
     }
 
+    /// Blocks off the heap get a stack outside steps too, to explain an out-of-memory error.
+    #[inline(always)]
+    fn stack_for_any_use(&self) -> StackId {
+        match self.place.memory != Memory::Heap && PROCESS.newest_guard().0 > 0 {
+            true => stack::capture(),
+            false => self.stack,
+        }
+    }
+
     #[inline]
     fn block(&self, stack: StackId) -> Block {
         Block {
@@ -71,31 +80,24 @@ pub(crate) fn caught<R>(work: impl FnOnce() -> R) -> Option<R> {
         .ok()
 }
 
-#[inline]
+/// This is inlined so that a block goes from the driver's callback to the batch in registers.
+#[inline(always)]
 pub(crate) fn allocated(new: NewBlock) {
-    if Tracking::current() == Tracking::All && !PROCESS.is_off() {
-        if new.is_driver_call {
-            let _untracked = Tracking::Off.limit();
-            return note(new);
-        }
-        fork::watch();
-        contained(|| note(new));
+    if Tracking::current() != Tracking::All || PROCESS.is_off() {
+        return;
     }
-}
-
-#[inline]
-fn note(new: NewBlock) {
-    // These get a stack outside steps too, to explain an out-of-memory error.
-    let stack = match new.place.memory != Memory::Heap && PROCESS.newest_guard().0 > 0 {
-        true => stack::capture(),
-        false => new.stack,
-    };
-    let block = new.block(stack);
-    let defer = |guard: &_, step| {
-        batch::allocated(guard, step, new.address.value, block);
+    if !new.is_driver_call {
+        fork::watch();
+        contained(move || add(new, new.block(new.stack_for_any_use())));
+        return;
+    }
+    let _untracked = Tracking::Off.limit();
+    let (address, block) = (new.address.value, new.block(new.stack_for_any_use()));
+    let defer = move |guard: &_, step| {
+        batch::allocated(guard, step, address, block);
         Some(())
     };
-    if !new.is_driver_call || in_batch(defer).is_none() {
+    if in_batch(defer).is_none() {
         add(new, block);
     }
 }
@@ -169,7 +171,7 @@ enum Taken {
 }
 
 impl Freeing {
-    #[inline]
+    #[inline(always)]
     pub fn begin(address: Address) -> Option<Self> {
         if Tracking::current() == Tracking::Off || PROCESS.is_off() {
             return None;
@@ -180,15 +182,16 @@ impl Freeing {
                 return Some(Self(address, Taken::FromBatch(block)));
             }
         }
-        let entry = contained(|| live_blocks::lock(address).remove(&address))??;
-        Some(Self(address, Taken::FromTable(entry)))
+        Some(Self(address, Taken::FromTable(take_from_table(address)?)))
     }
 
     /// Records the free, or puts the block back if the call failed.
-    #[inline]
+    #[inline(always)]
     pub fn end(self, freed: bool) {
-        if !(freed && matches!(self.1, Taken::FromBatch(_))) {
-            contained(|| self.conclude(freed));
+        match self {
+            // This owns nothing, and forgetting it saves the call that would find that out.
+            Self(_, Taken::FromBatch(_)) if freed => std::mem::forget(self),
+            _ => _ = contained(move || self.conclude(freed)),
         }
     }
 
@@ -213,6 +216,11 @@ impl Freeing {
             }
         }
     }
+}
+
+#[inline(never)]
+fn take_from_table(address: Address) -> Option<Entry> {
+    contained(|| live_blocks::lock(address).remove(&address))?
 }
 
 /// Ends the live blocks of a source that will report no more.

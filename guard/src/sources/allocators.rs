@@ -113,18 +113,18 @@ pub(crate) fn unseen<R>(work: impl FnOnce() -> R) -> R {
 }
 
 /// Records a block that the driver watch or `Heap` saw.
-#[inline]
+#[inline(always)]
 pub(super) fn allocated_below(new: NewBlock) {
     if Tracking::current() == Tracking::All {
         events::allocated(new);
-        OVERLAP.with(|overlap| overlap.seen_below.set(Some(new.address)));
+        let _ = OVERLAP.try_with(|overlap| overlap.seen_below.set(Some(new.address)));
     }
 }
 
 /// Whether an allocator has recorded the free of a block that is no longer known.
 #[inline]
 pub(super) fn was_freed_above(address: Address) -> bool {
-    OVERLAP.with(|overlap| overlap.freed_above.take()) == Some(address)
+    OVERLAP.try_with(|overlap| overlap.freed_above.take()) == Ok(Some(address))
 }
 
 /// Says that the driver had no room for `size` bytes. An allocator's own call is left to that

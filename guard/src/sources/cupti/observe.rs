@@ -47,6 +47,7 @@ enum PendingFree {
 
 thread_local! {
     /// From the entry of a free to its exit. With no destructor, it works while the thread ends.
+    /// Unlike the key's other methods, `try_with` inlines.
     static FREEING: Cell<Option<ManuallyDrop<PendingFree>>> = const { Cell::new(None) };
 }
 
@@ -98,7 +99,6 @@ fn observe(id: CallbackId, call: &Call) {
     let status = unsafe { call.status.as_ref() }.copied();
     let has_succeeded = status == Some(Status::SUCCESS);
     match kind {
-        // Unlike `take`, `try_with` inlines.
         Kind::Free(_) => {
             if let Ok(Some(pending)) = FREEING.try_with(Cell::take) {
                 ManuallyDrop::into_inner(pending).end(has_succeeded);
@@ -117,7 +117,7 @@ fn observe(id: CallbackId, call: &Call) {
 }
 
 impl PendingFree {
-    #[inline]
+    #[inline(always)]
     fn end(self, freed: bool) {
         match self {
             Self::Known(freeing) => freeing.end(freed),
@@ -153,7 +153,7 @@ impl Seen {
                     None if is_recorded => None,
                     None => self.free_from_before(what),
                 };
-                FREEING.replace(pending.map(ManuallyDrop::new));
+                let _ = FREEING.try_with(|it| it.set(pending.map(ManuallyDrop::new)));
             }
             Kind::Release => KNOWN.mappings.releasing(first),
             Kind::Unmap => (KNOWN.mappings).unmapping(self.driver, first, self.parameters.word(1)),
@@ -162,10 +162,10 @@ impl Seen {
                 let take_test = || REFILL_TESTS.try_update(Relaxed, Relaxed, |n| n.checked_sub(1));
                 if let Some(scratch) = scratch {
                     let is_tested = is_in_early_step() && take_test().is_ok();
-                    *scratch = is_tested
-                        .then(|| self.reserved())
-                        .flatten()
-                        .unwrap_or(UNTESTED);
+                    *scratch = match is_tested {
+                        true => reserved(self.driver).unwrap_or(UNTESTED),
+                        false => UNTESTED,
+                    };
                 }
             }
             _ => {}
@@ -196,13 +196,6 @@ impl Seen {
         Some(PendingFree::FromBefore(place, size))
     }
 
-    /// The bytes that the pool of the caller's device has taken from it.
-    #[cold]
-    fn reserved(self) -> Option<u64> {
-        let read = |it: &Driver| it.read(it.current_device()?, [Counter::Reserved]);
-        self.driver.ask(read).map(|[reserved]| reserved.get())
-    }
-
     #[inline]
     fn stream(self, index: usize, per_thread: bool) -> Stream {
         Stream::new(self.parameters.word(index), per_thread)
@@ -216,20 +209,23 @@ impl Seen {
     /// Where the call's block goes. `block` is its address, if it has one that the driver knows.
     #[inline(always)]
     fn place(self, block: Option<u64>) -> Place {
-        let Self { driver, .. } = self;
+        let (driver, parameters) = (self.driver, self.parameters);
         match self.kind {
             Kind::Plain(Memory::Device) => self.on_device(),
             Kind::Plain(memory) => Place::host(memory),
             Kind::Register => Place::host(Memory::Pinned),
-            Kind::Physical => self.parameters.place(2).unwrap_or_else(|| self.on_device()),
+            Kind::Physical => parameters.place(2).unwrap_or_else(move || self.on_device()),
             Kind::Async {
                 from_pool,
                 per_thread,
             } => {
                 let stream = self.stream(2 + usize::from(from_pool), per_thread);
-                let of_pool = || KNOWN.places.of_pool(driver, self.parameters.word(2), block);
-                (from_pool.then(of_pool).flatten())
-                    .unwrap_or_else(|| KNOWN.places.of_stream(driver, self.context, stream))
+                if from_pool
+                    && let Some(place) = KNOWN.places.of_pool(driver, parameters.word(2), block)
+                {
+                    return place;
+                }
+                KNOWN.places.of_stream(driver, self.context, stream)
             }
             Kind::Graph(layer) => self.on_device().at(layer),
             Kind::EndCapture { .. } => self.on_device().at(Layer::Graphs),
@@ -249,8 +245,9 @@ impl Seen {
             } => {
                 let stream = self.stream(2 + usize::from(from_pool), per_thread);
                 marks.captured = KNOWN.captures.records(self.driver, stream);
-                marks.refilled = reserved_before
-                    .is_some_and(|before| before != UNTESTED && self.reserved() > Some(before));
+                if let Some(before) = reserved_before.filter(|&it| it != UNTESTED) {
+                    marks.refilled = reserved(self.driver) > Some(before);
+                }
                 (parameters.output(0), parameters.word(1))
             }
             Kind::Pitched => {
@@ -320,6 +317,13 @@ impl Seen {
         };
         allocators::failed_below(self.place(None), Size::bytes(bytes));
     }
+}
+
+/// The bytes that the pool of the caller's device has taken from it.
+#[cold]
+fn reserved(driver: &'static Driver) -> Option<u64> {
+    let read = |it: &Driver| it.read(it.current_device()?, [Counter::Reserved]);
+    driver.ask(read).map(|[reserved]| reserved.get())
 }
 
 #[inline(always)]

@@ -65,12 +65,12 @@ pub(super) fn capture() -> Option<StackId> {
 }
 
 /// # Safety
-/// The eight bytes at `address` are mapped.
-unsafe fn load(address: u64) -> u64 {
+/// The eight bytes at `base + offset` are mapped.
+unsafe fn load(base: u64, offset: Offset) -> u64 {
     let value;
     // SAFETY: the caller's promise. Assembly may read a slot that Rust holds to be uninitialised.
     unsafe {
-        asm!("mov {}, [{}]", lateout(reg) value, in(reg) address, options(readonly, nostack, preserves_flags));
+        asm!("mov {}, [{} + {}]", lateout(reg) value, in(reg) base, in(reg) u64::from(offset), options(readonly, nostack, preserves_flags));
     }
     value
 }
@@ -90,7 +90,7 @@ impl Walker {
     #[inline]
     fn capture(&mut self, registers: Registers) -> Option<StackId> {
         // SAFETY: an earlier walk found each slot between this stack pointer and the stack's top.
-        let read = |offset| unsafe { load(registers.sp + u64::from(offset)) };
+        let read = |offset| unsafe { load(registers.sp, offset) };
         self.known
             .recognise(registers.sp, registers.bp, read)
             .or_else(|| with_room(|| self.learn(registers)))
@@ -108,7 +108,7 @@ impl Walker {
             // SAFETY: from the stack pointer to the top of the thread's stack, all is mapped.
             let value = readable
                 .contains(&address)
-                .then(|| unsafe { load(address) })
+                .then(|| unsafe { load(address, 0) })
                 .ok_or(())?;
             slots.push(Slot { address, value });
             Ok(value)
@@ -139,7 +139,7 @@ impl Walker {
             .map(|slot| Offset::try_from(slot.address - start.sp));
         if let Ok(offsets) = offsets.collect() {
             // SAFETY: the walk has just read these slots.
-            let read = |offset| unsafe { load(start.sp + u64::from(offset)) };
+            let read = |offset| unsafe { load(start.sp, offset) };
             self.known.add((start.sp, bp), offsets, read, stack);
         }
         Some(stack)
