@@ -2,7 +2,8 @@
 //!
 //! Every block gets a *date*: the step that made the survivor nearest to it. A tensor's handle
 //! thus has the date of its data, however many blocks lie between them, and whatever else it shares
-//! with other tensors.
+//! with other tensors. A survivor of the block's own step comes first, since a stale pointer in the handle
+//! may be a shorter way to another step's.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -11,7 +12,7 @@ use super::graph::{Adjacency, Graph, Node, NodeId};
 use super::{LineId, Question};
 use crate::model::{KeeperKind, Size, StepId};
 
-/// False edges were seen to lead to the survivors of two steps, but of no more.
+/// False edges often lead to the survivors of two steps, and seldom to those of more.
 const LEAST_STEPS: usize = 3;
 
 /// Following a line's blocks can take a pass over the graph, so only the likeliest are followed.
@@ -65,17 +66,24 @@ impl<'a> Dated<'a> {
         for &survivor in &queue {
             dates[survivor as usize] = graph.node(survivor).born;
         }
-        let mut lines = vec![LineId(0); weights.len()];
-        let mut next = 0;
-        while let Some(&node) = queue.get(next) {
-            next += 1;
-            lines[node as usize] = question.line(graph.node(node).stack);
-            for &parent in parents.of(node) {
-                if dates[parent as usize] == Node::NO_STEP {
-                    dates[parent as usize] = dates[node as usize];
-                    queue.push(parent);
+        for crosses_steps in [false, true] {
+            let mut next = 0;
+            while let Some(&node) = queue.get(next) {
+                next += 1;
+                let date = dates[node as usize];
+                for &parent in parents.of(node) {
+                    if dates[parent as usize] == Node::NO_STEP
+                        && (crosses_steps || graph.node(parent).born == date)
+                    {
+                        dates[parent as usize] = date;
+                        queue.push(parent);
+                    }
                 }
             }
+        }
+        let mut lines = vec![LineId(0); weights.len()];
+        for node in queue {
+            lines[node as usize] = question.line(graph.node(node).stack);
         }
         Self {
             graph,

@@ -28,6 +28,9 @@ const TRUST_IN_CHAINS: f64 = 0.5;
 /// as fast as it did before the earlier scan has reached a bound.
 const FASTER_WHEN_FULL: u64 = 2;
 
+/// Stale pointers can give a holder this many dates. With no more, it gains only what it alone leads to.
+const DOUBTFUL_STEPS: usize = 5;
+
 /// Each that is considered costs a few passes over the graph.
 pub(crate) const MOST_KEEPERS: usize = 8;
 
@@ -106,9 +109,13 @@ fn candidates(now: &Dated, earlier: &Dated, question: &impl Question) -> Vec<Can
     let recent: Vec<u64> = recent.collect();
     let candidate = |holder: Holder| {
         let reached = now.graph.reach(holder.blocks.iter().copied(), &[]);
+        let gain = match holder.dates.len() <= DOUBTFUL_STEPS {
+            true => weigh(&recent, &held_alone(now.graph, &holder, &reached)),
+            false => weigh(&recent, &reached),
+        };
         Candidate {
             weight: weigh(&now.weights, &reached),
-            gain: weigh(&recent, &reached),
+            gain,
             holder,
             reached,
         }
@@ -143,15 +150,22 @@ fn weigh(weights: &[u64], marked: &[bool]) -> u64 {
     pairs.filter(|it| *it.1).map(|it| it.0).sum()
 }
 
+/// Marks those of the `reached` blocks that can be reached only through the holder.
+fn held_alone(graph: &Graph, holder: &Holder, reached: &[bool]) -> Vec<bool> {
+    let others = graph.ids().filter(|&it| !reached[it as usize]);
+    let mut marks = graph.reach(others, &holder.blocks);
+    marks.iter_mut().for_each(|it| *it = !*it);
+    marks
+}
+
 fn describe(dated: &Dated, candidate: &Candidate) -> Ranked {
     let graph = dated.graph;
     let Candidate {
         holder, reached, ..
     } = candidate;
-    let is_reached = |&it: &NodeId| reached[it as usize];
-    let otherwise = graph.reach(graph.ids().filter(|it| !is_reached(it)), &holder.blocks);
-    let held = graph.ids().filter(is_reached);
-    let (shared, alone) = held.partition(|&it| otherwise[it as usize]);
+    let is_alone = held_alone(graph, holder, reached);
+    let held = graph.ids().filter(|&it| reached[it as usize]);
+    let (alone, shared) = held.partition(|&it| is_alone[it as usize]);
     let mut stacks = BTreeMap::<StackId, usize>::new();
     for &block in holder
         .blocks

@@ -318,3 +318,40 @@ fn a_sum_is_named_and_not_a_false_chain_among_its_terms() {
     });
     assert_eq!(found, [(KeeperKind::Chain, LOG, 100)]);
 }
+
+#[test]
+fn entries_keep_their_own_dates_though_stale_pointers_are_a_shorter_way_to_one_survivor() {
+    let found = keepers(|heap, steps| {
+        let stale = heap.block(DATA, 1, &[]);
+        let entries: Vec<_> = (1..=steps)
+            .step_by(10)
+            .map(|step| {
+                let operand = heap.tensor(step);
+                heap.block(OTHER, step, &[operand, stale])
+            })
+            .collect();
+        heap.variable(LOG, 1, &entries);
+    });
+    assert_eq!(found, [(KeeperKind::Collection, LOG, 10)]);
+}
+
+#[test]
+fn a_ring_is_not_named_for_stale_pointers_to_what_something_else_holds() {
+    let found = keepers(|heap, steps| {
+        let entries = heap.tensors((1..=steps).step_by(10));
+        for &entry in &entries {
+            heap.variable(LOG, 0, &[entry]);
+        }
+        heap.variable(OTHER, 1, &entries[7..]);
+    });
+    assert_eq!(found, []);
+}
+
+#[test]
+fn a_collection_of_few_steps_is_named_for_what_it_alone_holds() {
+    let found = keepers(|heap, steps| {
+        let entries = heap.tensors((1..=steps).step_by(30));
+        heap.variable(LOG, 1, &entries);
+    });
+    assert_eq!(found, [(KeeperKind::Collection, LOG, 4)]);
+}
