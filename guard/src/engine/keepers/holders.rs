@@ -15,6 +15,9 @@ use crate::model::{KeeperKind, Size, StepId};
 /// False edges often lead to the survivors of two steps, and seldom to those of more.
 const LEAST_STEPS: usize = 3;
 
+/// An entry of a collection seldom has more blocks pointing at it.
+const MOST_OWNERS: usize = 3;
+
 /// Following a line's blocks can take a pass over the graph, so only the likeliest are followed.
 const MOST_CHAIN_LINES: usize = 16;
 
@@ -117,6 +120,7 @@ impl<'a> Dated<'a> {
                 for child in self.children(block) {
                     match self.is_link(block, child) {
                         true => blocks.extend(Some(child).filter(&mut is_new)),
+                        false if self.is_common(child) => {}
                         false => dates.push(self.date(child)),
                     }
                 }
@@ -144,6 +148,12 @@ impl<'a> Dated<'a> {
                 );
             }
         }
+    }
+
+    /// Whether many blocks share one that has only borrowed another step's date, as the copies of a model
+    /// share its weights. It is an entry of none, or each would seem to hold what its stale pointers lead to.
+    fn is_common(&self, block: NodeId) -> bool {
+        self.born(block) != self.date(block) && self.parents.of(block).len() > MOST_OWNERS
     }
 
     /// A collection's owner points only at its ends. Blocks that are each held by something else are

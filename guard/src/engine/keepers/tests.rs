@@ -355,3 +355,17 @@ fn a_collection_of_few_steps_is_named_for_what_it_alone_holds() {
     });
     assert_eq!(found, [(KeeperKind::Collection, LOG, 4)]);
 }
+
+#[test]
+fn entries_that_share_weights_with_stale_pointers_are_not_each_a_collection() {
+    let found = keepers(|heap, steps| {
+        let states = heap.tensors(1..=steps);
+        let weights =
+            [1, 5, steps - 5, steps - 1].map(|at| heap.block(LOG, 0, &[states[at as usize]]));
+        let sessions: Vec<_> = (states.iter().zip(1..))
+            .map(|(&state, step)| heap.block(LOG, step, &[&weights[..], &[state]].concat()))
+            .collect();
+        heap.variable(OTHER, 1, &sessions);
+    });
+    assert_eq!(found, [(KeeperKind::Collection, OTHER, 100)]);
+}
