@@ -42,21 +42,24 @@ pub(super) fn with<R>(mut work: impl FnMut(Attribution) -> R) -> R {
 }
 
 /// Runs `work` if one step of the thread's own is all that judges it. Call it with tracking off.
-#[inline]
+#[inline(always)]
 pub(super) fn with_only_step<R>(
     work: impl FnOnce(&Arc<LiveGuard>, StepId) -> Option<R>,
 ) -> Option<R> {
-    context::read(|context| {
-        let (guard, step) = match &context.scopes[..] {
-            // Most loops are one of these, which need no search.
-            [Scope::Step(guard, step)] | [Scope::Guarded(..), Scope::Step(guard, step)] => {
-                let is_alone = PROCESS.flags.reaching_all.load(Relaxed) == 0;
-                is_alone.then_some((guard, *step))
-            }
-            _ => only_step(context),
-        }?;
-        work(guard, step)
-    })?
+    context::read(
+        #[inline(always)]
+        |context| {
+            let (guard, step) = match &context.scopes[..] {
+                // Most loops are one of these, which need no search.
+                [Scope::Step(guard, step)] | [Scope::Guarded(..), Scope::Step(guard, step)] => {
+                    let is_alone = PROCESS.flags.reaching_all.load(Relaxed) == 0;
+                    is_alone.then_some((guard, *step))
+                }
+                _ => only_step(context),
+            }?;
+            work(guard, step)
+        },
+    )?
 }
 
 #[inline(never)]

@@ -8,6 +8,7 @@
 //! The process has one batch. Locking a guard or the live blocks calls [`flush`] first, so no other
 //! code sees that events have waited.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -16,6 +17,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::guard::{LiveGuard, Treatment};
 use super::live_blocks::{self, Entry};
+use crate::engine::push_in_place;
 use crate::model::{Address, Block, StepId};
 use crate::session::LiveBlock;
 use crate::sys::lock::Lock;
@@ -33,6 +35,11 @@ static BATCH: (Lock<Batch>, AtomicBool) = (
     }),
     AtomicBool::new(false),
 );
+
+thread_local! {
+    /// The block of the thread's newest free in the batch, with its address, in case that call fails.
+    static LAST_FREED: Cell<Option<(u64, Block)>> = const { Cell::new(None) };
+}
 
 /// A position in [`Batch::blocks`].
 type Index = u16;
@@ -52,8 +59,13 @@ struct Free {
 }
 
 /// Notes a block of the driver's, which `step` alone judges.
-#[inline]
-pub(super) fn allocated(guard: &Arc<LiveGuard>, step: StepId, address: u64, block: Block) {
+#[inline(always)]
+pub(super) fn allocated(
+    guard: &Arc<LiveGuard>,
+    step: StepId,
+    address: u64,
+    block: impl FnOnce() -> Block,
+) {
     let batch = &mut *BATCH.0.lock();
     if !batch.is_of(guard, step) || batch.blocks.len() == MOST_BLOCKS {
         batch.flush();
@@ -61,31 +73,35 @@ pub(super) fn allocated(guard: &Arc<LiveGuard>, step: StepId, address: u64, bloc
         BATCH.1.store(true, Release);
     }
     let index = batch.blocks.len() as Index;
-    batch.blocks.push((address, block));
+    batch.blocks.push((address, block()));
     if let Some(stale) = batch.live.insert(address, index) {
         batch.free(stale);
     }
 }
 
 /// Notes a free, if the block is in the batch of `step`.
-#[inline]
-pub(super) fn freed(guard: &LiveGuard, step: StepId, address: u64) -> Option<Block> {
+#[inline(always)]
+pub(super) fn freed(guard: &LiveGuard, step: StepId, address: u64) -> Option<()> {
     let batch = &mut *BATCH.0.lock();
     let index = batch
         .is_of(guard, step)
         .then(|| batch.live.remove(&address))??;
     batch.free(index);
-    Some(batch.blocks[usize::from(index)].1)
+    let freed = &batch.blocks[usize::from(index)];
+    LAST_FREED.try_with(|it| it.set(Some(*freed))).ok()
 }
 
-/// Takes back the newest free, if that was of `address` and no guard has been told of it.
+/// Takes back the thread's newest free. If that is too late, this returns its block and the address.
 #[cold]
-pub(super) fn take_back_free(address: u64) -> bool {
+pub(super) fn take_back_free() -> Option<(u64, Block)> {
+    let (address, block) = LAST_FREED.take()?;
     let batch = &mut *BATCH.0.lock();
     let is_it = |free: &mut Free| batch.blocks[usize::from(free.block)].0 == address;
-    let free = batch.frees.pop_if(is_it);
-    free.map(|it| batch.live.insert(address, it.block))
-        .is_some()
+    let Some(free) = batch.frees.pop_if(is_it) else {
+        return Some((address, block));
+    };
+    batch.live.insert(address, free.block);
+    None
 }
 
 /// Judges the calls that have waited. Hold no guard's lock, and none of the live blocks'.
@@ -133,27 +149,37 @@ impl Batch {
         BATCH.1.store(false, Release);
     }
 
-    /// The older blocks whose free went unseen, each with the block that took its address.
+    /// The older blocks whose free went unseen, each with the block that took its address, newest first.
     fn take_stale(&self) -> Vec<(usize, Entry)> {
         let mut table = live_blocks::lock_for_batch();
-        let stale = |(index, &(at, _))| Some((index, table.remove(&Address::of_driver(at))?));
-        self.blocks.iter().enumerate().filter_map(stale).collect()
+        let mut stale = Vec::new();
+        if !table.is_empty() {
+            for (index, &(at, _)) in self.blocks.iter().enumerate() {
+                stale.extend(table.remove(&Address::of_driver(at)).map(|it| (index, it)));
+            }
+        }
+        stale.reverse();
+        stale
     }
 
     /// Tells the guard of every event, in order. Returns what it made of each block.
     fn judge(&mut self, guard: &LiveGuard, step: StepId) -> Vec<Option<Treatment>> {
-        let mut stale = self.take_stale().into_iter().peekable();
+        let mut stale = self.take_stale();
         let mut state = guard.state.lock();
         let mut treatments = Vec::with_capacity(self.blocks.len());
-        let mut frees = self.frees.iter().peekable();
+        let mut frees = &self.frees[..];
         for index in 0..self.blocks.len() {
-            treatments.push(state.allocate(step, &self.blocks[index].1, None, None));
-            if let Some((_, entry)) = stale.next_if(|(successor, _)| *successor == index) {
+            let block = &self.blocks[index].1;
+            push_in_place(&mut treatments, || state.allocate(step, block, None, None));
+            if let Some((_, entry)) = stale.pop_if(|(successor, _)| *successor == index) {
                 drop(state);
                 entry.free(std::iter::empty());
                 state = guard.state.lock();
             }
-            while let Some(free) = frees.next_if(|free| usize::from(free.after) == index) {
+            while let [free, later @ ..] = frees
+                && usize::from(free.after) == index
+            {
+                frees = later;
                 let freed = usize::from(free.block);
                 let block = &self.blocks[freed].1;
                 match (&mut state.cell.session, &treatments[freed]) {

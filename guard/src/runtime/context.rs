@@ -4,6 +4,7 @@
 //! scope that it began in. So each is removed by what it is, not by where it is.
 
 use std::cell::{Cell, RefCell};
+use std::num::NonZeroU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
@@ -18,11 +19,11 @@ use crate::sys::lock::Tracking;
 
 /// Names a thread, a task or a scope, once in the life of the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Key(u64);
+pub(super) struct Key(NonZeroU64);
 
 impl Key {
     pub fn new() -> Self {
-        Self(PROCESS.next_key.fetch_add(1, Relaxed))
+        Self(NonZeroU64::MIN.saturating_add(PROCESS.keys_given.fetch_add(1, Relaxed)))
     }
 }
 
@@ -76,13 +77,16 @@ pub(super) fn with<R>(work: impl FnOnce(&mut Context) -> R) -> Option<R> {
 
 /// The same for the sources, which have turned tracking off already. A program that has taken no step needs no
 /// context on its threads, so until then this is `None` too.
-#[inline]
+#[inline(always)]
 pub(super) fn read<R>(work: impl FnOnce(&Context) -> R) -> Option<R> {
     if PROCESS.epoch().0 == 0 || PROCESS.is_off() {
         return None;
     }
-    let read = |context: &RefCell<Context>| Some(work(&*context.try_borrow().ok()?));
-    CONTEXT.try_with(read).ok().flatten()
+    // Inside `try_with`, `work` would not be inlined, and each block would be copied on its way there.
+    let context = CONTEXT.try_with(std::ptr::from_ref).ok()?;
+    // SAFETY: only the thread's own end drops its context, and that cannot come during this call.
+    let context = unsafe { &*context }.try_borrow().ok()?;
+    Some(work(&context))
 }
 
 /// Whether the thread or the process is ending, so that other libraries' state may be gone.
@@ -193,7 +197,7 @@ impl Context {
             has_had_guard: false,
             cancelling: false,
             worker: Worker {
-                number: key.0,
+                number: key.0.get(),
                 name: thread.name().map(Into::into),
             },
         }
@@ -202,10 +206,10 @@ impl Context {
     /// Takes out the innermost scope of a kind.
     #[inline]
     pub fn remove(&mut self, is_it: impl Fn(&Scope) -> bool) -> Option<Scope> {
-        match self.scopes.iter().rposition(is_it)? {
-            index if index + 1 == self.scopes.len() => self.scopes.pop(),
-            index => Some(self.scopes.remove(index)),
-        }
+        let index = self.scopes.iter().rposition(is_it)?;
+        // `Vec::remove` would pass the scope through memory, which stalls the processor.
+        (index + 1..self.scopes.len()).for_each(|above| self.scopes.swap(above - 1, above));
+        self.scopes.pop()
     }
 
     /// The open steps, outermost first.

@@ -92,13 +92,16 @@ pub(crate) fn allocated(new: NewBlock) {
         return;
     }
     let _untracked = Tracking::Off.limit();
-    let (address, block) = (new.address.value, new.block(new.stack_for_any_use()));
-    let defer = move |guard: &_, step| {
-        batch::allocated(guard, step, address, block);
-        Some(())
-    };
-    if in_batch(defer).is_none() {
-        add(new, block);
+    let stack = new.stack_for_any_use();
+    let noted = in_batch(
+        #[inline(always)]
+        |guard, step| {
+            batch::allocated(guard, step, new.address.value, || new.block(stack));
+            Some(())
+        },
+    );
+    if noted.is_none() {
+        add(new, new.block(stack));
     }
 }
 
@@ -108,12 +111,15 @@ pub(super) fn allocated_earlier(new: NewBlock) {
 }
 
 /// Runs `work` if the thread's driver calls may wait in the batch. A trace needs them at once.
-#[inline]
+#[inline(always)]
 fn in_batch<R>(work: impl FnOnce(&Arc<LiveGuard>, StepId) -> Option<R>) -> Option<R> {
-    attribution::with_only_step(|guard, step| {
-        let may_wait = guard.hears_driver.load(Relaxed) && !recording::is_on();
-        may_wait.then(|| work(guard, step))?
-    })
+    attribution::with_only_step(
+        #[inline(always)]
+        |guard, step| {
+            let may_wait = guard.hears_driver.load(Relaxed) && !recording::is_on();
+            if may_wait { work(guard, step) } else { None }
+        },
+    )
 }
 
 /// Tells the guards of a block at once, and adds it to the live blocks.
@@ -162,12 +168,12 @@ pub(crate) fn freed(address: Address) -> bool {
 
 /// A block that is set aside while a call that may fail frees it. It has to leave the live blocks
 /// before the call, which can give its address to another thread.
-pub(crate) struct Freeing(Address, Taken);
+pub(crate) struct Freeing(Taken);
 
 enum Taken {
-    FromTable(Entry),
-    /// Its free is noted already.
-    FromBatch(Block),
+    FromTable(Address, Entry),
+    /// Its free is noted already. The batch keeps the block, since copying it would stall the processor.
+    FromBatch,
 }
 
 impl Freeing {
@@ -178,43 +184,40 @@ impl Freeing {
         }
         if address.space == AddressSpace::DRIVER {
             let _untracked = Tracking::Off.limit();
-            if let Some(block) = in_batch(|guard, step| batch::freed(guard, step, address.value)) {
-                return Some(Self(address, Taken::FromBatch(block)));
+            if in_batch(|guard, step| batch::freed(guard, step, address.value)).is_some() {
+                return Some(Self(Taken::FromBatch));
             }
         }
-        Some(Self(address, Taken::FromTable(take_from_table(address)?)))
+        Some(Self(Taken::FromTable(address, take_from_table(address)?)))
     }
 
     /// Records the free, or puts the block back if the call failed.
     #[inline(always)]
     pub fn end(self, freed: bool) {
-        match self {
-            // This owns nothing, and forgetting it saves the call that would find that out.
-            Self(_, Taken::FromBatch(_)) if freed => std::mem::forget(self),
-            _ => _ = contained(move || self.conclude(freed)),
+        match self.0 {
+            Taken::FromBatch if freed => {}
+            Taken::FromBatch => _ = contained(return_to_batch),
+            Taken::FromTable(address, entry) => end_in_table(address, entry, freed),
         }
     }
+}
 
-    #[inline(never)]
-    fn conclude(self, freed: bool) {
-        let Self(address, taken) = self;
-        match taken {
-            Taken::FromTable(entry) if freed => attribution::with(|during| free(&entry, during)),
-            Taken::FromTable(entry) => drop(live_blocks::lock(address).insert(address, entry)),
-            Taken::FromBatch(_) if batch::take_back_free(address.value) => {}
-            // Another thread has had the guard told of the free, so the block comes back as what remains.
-            Taken::FromBatch(mut block) => {
-                block.marks.shrunk = true;
-                let new = NewBlock::new(block.place, address.value, block.size);
-                add(
-                    NewBlock {
-                        is_driver_call: true,
-                        ..new
-                    },
-                    block,
-                );
-            }
-        }
+#[inline(never)]
+fn end_in_table(address: Address, entry: Entry, freed: bool) {
+    contained(move || match freed {
+        true => attribution::with(|during| free(&entry, during)),
+        false => drop(live_blocks::lock(address).insert(address, entry)),
+    });
+}
+
+#[cold]
+fn return_to_batch() {
+    // If another thread has had the guard told of the free, the block comes back as what remains.
+    if let Some((address, mut block)) = batch::take_back_free() {
+        block.marks.shrunk = true;
+        let mut new = NewBlock::new(block.place, address, block.size);
+        new.is_driver_call = true;
+        add(new, block);
     }
 }
 

@@ -117,7 +117,7 @@ impl Treatment {
 impl State {
     /// Tells the session of a block, if `step` is open. `other` is its thread, unless that is the
     /// step's own.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(
         &mut self,
         step: StepId,

@@ -26,7 +26,7 @@ pub(crate) static PROCESS: Process = Process {
     },
     guards: Lock::new(Vec::new()),
     async_guards: Lock::new(GuardSet::new()),
-    next_key: AtomicU64::new(1),
+    keys_given: AtomicU64::new(0),
     printed: Lock::new(BTreeSet::new()),
     test: Lock::new(None),
     fork: Fork::new(),
@@ -39,7 +39,7 @@ pub(crate) struct Process {
     pub(super) guards: Lock<Vec<Arc<LiveGuard>>>,
     /// Async functions outside any `#[guarded]` call move between threads, so their guards are here.
     pub(super) async_guards: Lock<GuardSet>,
-    pub(super) next_key: AtomicU64,
+    pub(super) keys_given: AtomicU64,
     /// The warnings that have been printed lately.
     pub(super) printed: Lock<BTreeSet<String>>,
     /// Set in the process of a `#[guarded_test]`.

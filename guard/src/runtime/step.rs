@@ -125,8 +125,13 @@ fn is_step(scope: &Scope, guard: GuardId, step: StepId) -> bool {
 /// Takes a step off the thread, and returns its guard.
 #[inline(always)]
 fn leave(context: &mut Context, guard: GuardId, step: StepId) -> Option<Arc<LiveGuard>> {
-    let Scope::Step(guard, _) = context.remove(|scope| is_step(scope, guard, step))? else {
-        return None;
+    let guard = match context.remove(|scope| is_step(scope, guard, step))? {
+        Scope::Step(guard, _) => guard,
+        // No other kind comes out. Code to drop one would keep the scope out of registers.
+        other => {
+            std::mem::forget(other);
+            return None;
+        }
     };
     if guard.judges_between {
         context.enter_between(&guard);

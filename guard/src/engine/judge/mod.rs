@@ -176,7 +176,7 @@ impl Judge {
     }
 
     /// Counts a block, if `step` is open. Under `no_leak`, one from between steps counts for the next.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(
         &mut self,
         step: StepId,
@@ -238,7 +238,7 @@ impl Judge {
     }
 
     /// Frees one of the guard's blocks. `during` is the step open on the freeing thread, if any.
-    #[inline]
+    #[inline(always)]
     pub fn free(&mut self, block: &Block, key: BlockKey, during: Option<StepId>) {
         let during = match self.open.as_slice() {
             [only] => Some(only.id),

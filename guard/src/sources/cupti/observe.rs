@@ -39,16 +39,12 @@ static KNOWN: Knowledge = Knowledge {
 /// thread, and all that comes of it is advice.
 static REFILL_TESTS: AtomicU32 = AtomicU32::new(2048);
 
-/// What a free that is under way gives back if it succeeds.
-enum PendingFree {
-    Known(Freeing),
-    FromBefore(Place, Size),
-}
-
+// Each lasts from the entry of a free to its exit. With no destructor, they work while the thread ends.
+// Unlike a key's other methods, `try_with` inlines.
 thread_local! {
-    /// From the entry of a free to its exit. With no destructor, it works while the thread ends.
-    /// Unlike the key's other methods, `try_with` inlines.
-    static FREEING: Cell<Option<ManuallyDrop<PendingFree>>> = const { Cell::new(None) };
+    static FREEING: Cell<Option<ManuallyDrop<Freeing>>> = const { Cell::new(None) };
+    /// What the free gives back if it succeeds, for a block from before the watch.
+    static FREEING_OLDER: Cell<Option<(Place, Size)>> = const { Cell::new(None) };
 }
 
 /// Forgets all that unseen calls could make untrue. Guards are told that its blocks were freed.
@@ -100,8 +96,10 @@ fn observe(id: CallbackId, call: &Call) {
     let has_succeeded = status == Some(Status::SUCCESS);
     match kind {
         Kind::Free(_) => {
-            if let Ok(Some(pending)) = FREEING.try_with(Cell::take) {
-                ManuallyDrop::into_inner(pending).end(has_succeeded);
+            if let Ok(Some(freeing)) = FREEING.try_with(Cell::take) {
+                ManuallyDrop::into_inner(freeing).end(has_succeeded);
+            } else if let Some(older) = FREEING_OLDER.take().filter(|_| has_succeeded) {
+                events::freed_unknown(older);
             }
         }
         Kind::EndCapture { per_thread } => {
@@ -113,17 +111,6 @@ fn observe(id: CallbackId, call: &Call) {
         _ if has_succeeded => seen.succeeded(scratch.map(|word| *word)),
         _ if status == Some(Status::OUT_OF_MEMORY) => seen.failed(),
         _ => {}
-    }
-}
-
-impl PendingFree {
-    #[inline(always)]
-    fn end(self, freed: bool) {
-        match self {
-            Self::Known(freeing) => freeing.end(freed),
-            Self::FromBefore(place, size) if freed => events::freed_unknown((place, size)),
-            Self::FromBefore(..) => {}
-        }
     }
 }
 
@@ -148,12 +135,11 @@ impl Seen {
             Kind::Free(what) => {
                 let address = Address::of_driver(first);
                 let is_recorded = allocators::was_freed_above(address);
-                let pending = match Freeing::begin(address) {
-                    Some(freeing) => Some(PendingFree::Known(freeing)),
-                    None if is_recorded => None,
-                    None => self.free_from_before(what),
-                };
-                let _ = FREEING.try_with(|it| it.set(pending.map(ManuallyDrop::new)));
+                let freeing = Freeing::begin(address);
+                if freeing.is_none() {
+                    FREEING_OLDER.set((!is_recorded).then(|| self.older_block(what)).flatten());
+                }
+                let _ = FREEING.try_with(|it| it.set(freeing.map(ManuallyDrop::new)));
             }
             Kind::Release => KNOWN.mappings.releasing(first),
             Kind::Unmap => (KNOWN.mappings).unmapping(self.driver, first, self.parameters.word(1)),
@@ -173,12 +159,12 @@ impl Seen {
     }
 
     #[cold]
-    fn free_from_before(self, what: Freed) -> Option<PendingFree> {
+    fn older_block(self, what: Freed) -> Option<(Place, Size)> {
         let block = self.parameters.word(0);
         if KNOWN.imports.lock().remove(&block) {
             return None;
         }
-        let (place, size) = events::unknown_block(|| {
+        events::unknown_block(|| {
             let size = match what {
                 Freed::Pointer => return self.driver.ask(move |it| it.block_at(block)),
                 Freed::Graph(layer) => return Some((self.on_device().at(layer), Size::bytes(1))),
@@ -192,8 +178,7 @@ impl Seen {
                 }
             };
             Some((self.on_device(), size?))
-        })?;
-        Some(PendingFree::FromBefore(place, size))
+        })
     }
 
     #[inline]
