@@ -14,6 +14,7 @@ use super::task::Leave;
 use crate::config::keepers;
 use crate::engine::{push_in_place, remove_in_place};
 use crate::model::{Ending, Epoch, GuardId, Reach, StepId, Threads};
+use crate::stack::ProgramSymbols;
 
 /// The steps after the warm-up in which the sources may spend time on advice.
 const EARLY_STEPS: u64 = 8;
@@ -179,13 +180,14 @@ fn pause(closed: OpenStep, between: &mut Option<OpenStep>) {
 }
 
 /// Stops taking stacks when it is dropped. That forgets the driver's blocks, so it waits for the verdict,
-/// which may search them for keepers and may panic.
+/// which may search them for keepers and may panic. The verdict is also the last to need debug information.
 struct ClosingWindow<'a>(&'a LiveGuard);
 
 impl Drop for ClosingWindow<'_> {
     #[cold]
     fn drop(&mut self) {
         self.0.take_stacks(false);
+        ProgramSymbols::unload();
     }
 }
 

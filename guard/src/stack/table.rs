@@ -69,6 +69,13 @@ impl ProgramSymbols {
         origin::mark_dependencies(&mut frames);
         origin::tidy(frames)
     }
+
+    /// Frees the debug information that has been read, and keeps the names that were looked up. While
+    /// it is held, its many small blocks fragment the heap, which slows the program's own allocations.
+    pub fn unload() {
+        let _untracked = Tracking::FreesOnly.limit();
+        with_room(backtrace::clear_symbol_cache);
+    }
 }
 
 impl Symbols for ProgramSymbols {

@@ -1,4 +1,5 @@
-//! CUPTI slows every driver call for as long as it is attached, so an adaptive guard takes it out again.
+//! An adaptive guard leaves nothing behind after a window that would slow the program: neither CUPTI,
+//! which slows every driver call, nor the debug information, which fragments the heap.
 
 use gpu_guard::{Rule, Watch};
 use libloading::Library;
@@ -33,5 +34,23 @@ driver_test! {
     fn each_window_that_names_growth_detaches_cupti_again() {
         let attached = attachments(Rule::NoGrowth);
         assert!(attached.len() > 3 && attached.ends_with(&[true, false]), "{attached:?}");
+    }
+}
+
+driver_test! {
+    fn the_debug_information_is_freed_after_the_window() {
+        let heap_in_use = || {
+            let heap = unsafe { libc::mallinfo2() };
+            heap.uordblks + heap.hblkhd
+        };
+        use_device(0);
+        let builder = no_growth().rule(Rule::NoLeak).watch(Watch::Adaptive);
+        let guard = builder.patience(128).build();
+        let before = heap_in_use();
+        (0..1000).for_each(|_| _ = guard.step(|| pooled(SIZE)));
+        assert_eq!(guard.stats().violations, 1);
+        let kept = heap_in_use() - before;
+        assert!(kept < 2 << 20, "{kept} bytes");
+        assert!(guard.finish().violations[0].location().is_some());
     }
 }
