@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 
 use crate::crew::{Program, Worker};
 use crate::protocol::{Mode, Outcome, Request};
-use crate::series::{Series, median};
+use crate::series::Series;
 
-const LEAST_ROUNDS: usize = 5;
+/// This gives every worker of the largest crew a turn.
+const LEAST_ROUNDS: usize = 7;
 
-/// Identical workers. Processes differ a little for their whole lives, so their median counts.
+/// Identical workers. Processes differ a little for their whole lives, so they share the rounds.
+/// A shared machine changes its speed within a second, so the turns that are compared have to be close.
 struct Crew {
     workers: Vec<Worker>,
     description: String,
@@ -24,7 +26,7 @@ pub struct CrewId(usize);
 pub struct Contest(Vec<Outcome<Crew>>);
 
 impl Contest {
-    /// Starts `size` workers, which will each take a turn in every one of `modes` in every round.
+    /// Starts `size` workers, one of which will take a turn in each of `modes` in every round.
     pub fn enter(&mut self, program: Outcome<Program>, size: usize, modes: &[Mode]) -> CrewId {
         self.0.push(program.and_then(|program| {
             Ok(Crew {
@@ -47,7 +49,7 @@ impl Contest {
         while self.0.iter().any(Result::is_ok)
             && (rounds < LEAST_ROUNDS || started.elapsed() < duration)
         {
-            self.round();
+            self.round(rounds);
             rounds += 1;
         }
         // A CUDA process is slow to end, so they all end at once.
@@ -58,12 +60,12 @@ impl Contest {
         });
     }
 
-    fn round(&mut self) {
+    fn round(&mut self, round: usize) {
         let mut order: Vec<_> = self.0.iter_mut().collect();
         fastrand::shuffle(&mut order);
         order
             .into_iter()
-            .for_each(|crew| attempt(crew, Crew::take_turns));
+            .for_each(|crew| attempt(crew, |crew| crew.take_turns(round)));
     }
 
     /// The nanoseconds of one operation, in each round.
@@ -99,14 +101,14 @@ impl Crew {
         Ok(())
     }
 
-    fn take_turns(&mut self) -> Outcome {
+    fn take_turns(&mut self, round: usize) -> Outcome {
         fastrand::shuffle(&mut self.modes);
+        let index = round % self.workers.len();
+        if index == 0 {
+            fastrand::shuffle(&mut self.workers);
+        }
         for (mode, times) in &mut self.modes {
-            let turns = self
-                .workers
-                .iter_mut()
-                .map(|worker| worker.figure(Request::Turn(*mode)));
-            times.push(median(turns.collect::<Outcome<_>>()?));
+            times.push(self.workers[index].figure(Request::Turn(*mode))?);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use crate::contest::Contest;
 use crate::crew::{Program, Worker, enquire};
 use crate::protocol::Mode::{Bare, Watched};
 use crate::protocol::{Absent, Form, HostAllocator, Job, Outcome, Policy, Request, Watcher};
-use crate::series::{Series, added, median, ratio};
+use crate::series::{Series, added, calm_ratio, median, ratio};
 use crate::table::Table;
 use crate::table::Unit::{Bytes, Nanoseconds, Ratio};
 
@@ -178,14 +178,16 @@ fn built(program: Outcome<Program>) -> Outcome<Program> {
 /// The cost is less than the difference between two processes, so each variant has more of them.
 fn adaptive() -> Table {
     const PROCESSES: usize = 7;
+    /// These take thousands of steps before they are timed, all on the same GPU.
+    const LEAKING_PROCESSES: usize = 5;
     let own = |job| built(on_gpu(Program::Own(job)));
     let mut contest = Contest::default();
     let after_leak = contest.enter(
         own(Job::CandleAfterLeak(Watched)),
-        PROCESSES,
+        LEAKING_PROCESSES,
         &[Bare, Watched],
     );
-    let unguarded_leak = contest.enter(own(Job::CandleAfterLeak(Bare)), PROCESSES, &[Bare]);
+    let unguarded_leak = contest.enter(own(Job::CandleAfterLeak(Bare)), LEAKING_PROCESSES, &[Bare]);
     let shapes = [
         ("fixed", Job::Candle as fn(_) -> _, "mlp"),
         ("varying", Job::VaryingCandle, "varying"),
@@ -196,9 +198,10 @@ fn adaptive() -> Table {
         let torch = contest.enter(on_gpu(Program::Torch(in_torch)), 1, &[Bare, Watched]);
         (shapes, plain, guard, torch)
     });
-    contest.run(Duration::from_secs(45));
+    contest.run(Duration::from_secs(75));
 
-    let against = |crew, plain| ratio(&contest.times(crew, Watched), &contest.times(plain, Bare));
+    let against =
+        |crew, plain| calm_ratio(&contest.times(crew, Watched), &contest.times(plain, Bare));
     let mut table = Table::default();
     table.note(contest.description(after_leak));
     for (shapes, plain, guard, torch) in shapes {

@@ -31,6 +31,16 @@ pub fn ratio(a: &Outcome<Series>, b: &Outcome<Series>) -> Outcome<Series> {
     paired(a, b, |a, b| if b > 0.0 { a / b } else { f64::INFINITY })
 }
 
+/// `a / b` in the calmer half of the rounds, for two variants that take about as long as each other.
+/// Other work on the machine only adds time. The product of both times shows it, and favours neither side.
+pub fn calm_ratio(a: &Outcome<Series>, b: &Outcome<Series>) -> Outcome<Series> {
+    let load = paired(a, b, |a, b| a * b)?.0;
+    let usual = median(load.clone());
+    let rounds = ratio(a, b)?.0.into_iter().zip(load);
+    let calm = rounds.filter_map(|(ratio, load)| (load <= usual).then_some(ratio));
+    Ok(Series(calm.collect()))
+}
+
 /// `a - b`, round by round.
 pub fn added(a: &Outcome<Series>, b: &Outcome<Series>) -> Outcome<Series> {
     paired(a, b, |a, b| a - b)
@@ -62,5 +72,12 @@ mod tests {
     fn a_slow_round_cancels_out_of_a_ratio() {
         let (a, b) = (Series(vec![2.0, 20.0, 4.0]), Series(vec![1.0, 10.0, 2.0]));
         assert_eq!(ratio(&Ok(a), &Ok(b)).unwrap().quartiles(), [2.0; 3]);
+    }
+
+    #[test]
+    fn a_round_in_which_either_side_was_disturbed_is_not_calm() {
+        let a = Ok(Series(vec![11.0, 30.0, 11.0, 11.0]));
+        let b = Ok(Series(vec![10.0, 10.0, 30.0, 10.0]));
+        assert_eq!(calm_ratio(&a, &b).unwrap().0, [1.1; 2]);
     }
 }
