@@ -9,6 +9,7 @@
 
 mod contest;
 mod crew;
+mod machine;
 mod protocol;
 mod sections;
 mod series;
@@ -44,7 +45,7 @@ fn main() -> ExitCode {
         eprintln!("this is a debug build, whose figures mean little: add `--release`");
     }
 
-    println!("{}", sections::machine());
+    println!("{}", machine::description());
     println!("Each figure is a median over the rounds, with its quartiles in brackets.");
     let mut failed = false;
     for section in SECTIONS {

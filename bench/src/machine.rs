@@ -1,0 +1,51 @@
+//! What this machine has, and so which programs it can run.
+
+use std::sync::LazyLock;
+
+use crate::crew::{Program, enquire};
+use crate::protocol::{Absent, Job, Outcome, Watcher};
+
+static GPU: LazyLock<Outcome<String>> = LazyLock::new(|| enquire(Job::NameGpu));
+static CUPTI: LazyLock<Outcome<String>> =
+    LazyLock::new(|| GPU.clone().and_then(|_| enquire(Job::FindCupti)));
+
+pub fn description() -> String {
+    let processors = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = processors
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let model = model.map_or(std::env::consts::ARCH, |(_, model)| model);
+    let [gpu, cupti] = [&GPU, &CUPTI]
+        .map(|found| Outcome::clone(found).unwrap_or_else(|absent| absent.to_string()));
+    format!(
+        "CPU: {model}, {} cores\nGPU: {gpu}\nCUPTI: {cupti}",
+        cores()
+    )
+}
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+pub fn anywhere(job: Job) -> Outcome<Program> {
+    Ok(Program::Own(job))
+}
+
+pub fn on_gpu(program: Program) -> Outcome<Program> {
+    GPU.clone().map(|_| program)
+}
+
+pub fn empty_callback(job: fn(Watcher) -> Job) -> Outcome<Program> {
+    Ok(Program::Own(job(Watcher::EmptyCallback(
+        CUPTI.clone()?.into(),
+    ))))
+}
+
+pub fn built(program: Outcome<Program>) -> Outcome<Program> {
+    match cfg!(feature = "candle") {
+        true => program,
+        false => Err(Absent::Skipped(
+            "build with `--features candle`, which needs nvcc".into(),
+        )),
+    }
+}

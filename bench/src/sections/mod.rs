@@ -1,0 +1,71 @@
+//! What is compared with what, and the targets.
+
+mod allocations;
+mod keepers;
+mod steps;
+
+use crate::table::Table;
+
+pub struct Section {
+    pub name: &'static str,
+    pub title: &'static str,
+    pub run: fn() -> Table,
+}
+
+const fn section(name: &'static str, title: &'static str, run: fn() -> Table) -> Section {
+    Section { name, title, run }
+}
+
+pub const SECTIONS: [Section; 11] = [
+    section("off", "the guard off", steps::off),
+    section(
+        "step",
+        "the time added to a step that allocates nothing",
+        steps::step,
+    ),
+    section("train", "a step of the `train` example", steps::train),
+    section(
+        "candle",
+        "a step of a 784-1024-1024-1024-10 MLP in candle",
+        steps::candle,
+    ),
+    section(
+        "adaptive",
+        "the same under `no_leak` and `watch = \"adaptive\"`",
+        steps::adaptive,
+    ),
+    section(
+        "allocation",
+        "a 4 MiB device allocation and its free, under 40 nested calls",
+        allocations::allocation,
+    ),
+    section(
+        "heap",
+        "a host allocation under 4 KiB and its free",
+        allocations::heap,
+    ),
+    section(
+        "threads",
+        "a 1 MiB host allocation and its free, under 40 nested calls, with a guard for each thread",
+        allocations::threads,
+    ),
+    section(
+        "memory",
+        "the growth of resident memory from 1 to 10 million events",
+        allocations::memory,
+    ),
+    section(
+        "keepers",
+        "what `GPU_GUARD_KEEPERS=1` adds between verdicts",
+        keepers::keepers,
+    ),
+    section(
+        "scan",
+        "a verdict that scans the heap and names the keeper",
+        keepers::scan,
+    ),
+];
+
+const NO_CUPTI: &str = "a process that never loaded CUPTI";
+const NOISE: &str = "the same again, to show the noise";
+const FLOOR: &str = "an empty CUPTI callback, the floor";
