@@ -7,7 +7,7 @@ use crate::crew::{Program, Worker};
 use crate::protocol::{Mode, Outcome, Request};
 use crate::series::Series;
 
-/// This gives every worker of the largest crew a turn.
+/// A contest of slow turns still has this many rounds, so that its quartiles mean something.
 const LEAST_ROUNDS: usize = 7;
 
 /// Identical workers. Processes differ a little for their whole lives, so they share the rounds.

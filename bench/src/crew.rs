@@ -13,7 +13,7 @@ use crate::protocol::{
 };
 
 /// A worker that is silent for this long has hung. Some take thousands of steps first, on a GPU that they share.
-const PATIENCE: Duration = Duration::from_secs(240);
+const PATIENCE: Duration = Duration::from_secs(600);
 
 /// What a worker runs.
 pub enum Program {

@@ -1,5 +1,6 @@
 //! What is compared with what, and the targets.
 
+mod adaptive;
 mod allocations;
 mod keepers;
 mod steps;
@@ -32,7 +33,7 @@ pub const SECTIONS: [Section; 11] = [
     section(
         "adaptive",
         "the same under `no_leak` and `watch = \"adaptive\"`",
-        steps::adaptive,
+        adaptive::adaptive,
     ),
     section(
         "allocation",

@@ -8,7 +8,7 @@ use crate::crew::Program;
 use crate::machine::{anywhere, built, empty_callback, on_gpu};
 use crate::protocol::Mode::{Bare, Watched};
 use crate::protocol::{Form, Job, Watcher};
-use crate::series::{added, calm_ratio, ratio};
+use crate::series::{added, ratio};
 use crate::table::Table;
 use crate::table::Unit::{Nanoseconds, Ratio};
 
@@ -138,71 +138,6 @@ pub fn candle() -> Table {
     table.row(
         "  with its memory history, `stacks=\"all\"`",
         against_itself(torch),
-        Ratio,
-    );
-    table
-}
-
-/// The cost is less than the difference between two processes, so each variant has more of them.
-pub fn adaptive() -> Table {
-    const PROCESSES: usize = 7;
-    /// These take thousands of steps before they are timed, all on the same GPU.
-    const LEAKING_PROCESSES: usize = 5;
-    let own = |job| built(on_gpu(Program::Own(job)));
-    let mut contest = Contest::default();
-    let after_leak = contest.enter(
-        own(Job::CandleAfterLeak(Watched)),
-        LEAKING_PROCESSES,
-        &[Bare, Watched],
-    );
-    let unguarded_leak = contest.enter(own(Job::CandleAfterLeak(Bare)), LEAKING_PROCESSES, &[Bare]);
-    let shapes = [
-        ("fixed", Job::Candle as fn(_) -> _, "mlp"),
-        ("varying", Job::VaryingCandle, "varying"),
-    ];
-    let shapes = shapes.map(|(shapes, job, in_torch)| {
-        let plain = contest.enter(own(job(Watcher::Nothing)), PROCESSES, &[Bare]);
-        let guard = contest.enter(own(job(Watcher::Adaptive)), PROCESSES, &[Bare, Watched]);
-        let torch = contest.enter(on_gpu(Program::Torch(in_torch)), 1, &[Bare, Watched]);
-        (shapes, plain, guard, torch)
-    });
-    contest.run(Duration::from_secs(75));
-
-    let against =
-        |crew, plain| calm_ratio(&contest.times(crew, Watched), &contest.times(plain, Bare));
-    let mut table = Table::default();
-    table.note(contest.description(after_leak));
-    for (shapes, plain, guard, torch) in shapes {
-        let label = format!("{shapes} shapes, against processes with no guard");
-        table
-            .row(&label, against(guard, plain), Ratio)
-            .at_most(1.01);
-        table.row(
-            "  against unguarded steps of the same processes",
-            against(guard, guard),
-            Ratio,
-        );
-        table.row(
-            "  PyTorch's memory history, `stacks=\"all\"`",
-            against(torch, torch),
-            Ratio,
-        );
-    }
-    table
-        .row(
-            "fixed shapes, after a leak has been named",
-            against(after_leak, unguarded_leak),
-            Ratio,
-        )
-        .at_most(1.01);
-    table.row(
-        "  against unguarded steps of the same processes",
-        against(after_leak, after_leak),
-        Ratio,
-    );
-    table.row(
-        "  against processes with neither a guard nor the leak",
-        against(after_leak, shapes[0].1),
         Ratio,
     );
     table
