@@ -156,7 +156,7 @@ impl Options {
 
     fn check_watch(&self) -> Result<()> {
         let name = self.given.iter().find(|given| given.0 == Key::Watch);
-        match name.zip(self.watch.conflict(self.rule)) {
+        match name.zip(gpu_guard_options::conflict(self.watch, self.rule)) {
             Some(((_, name, _), conflict)) => Err(Error::new(name.span(), conflict)),
             None => Ok(()),
         }

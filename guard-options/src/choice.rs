@@ -135,15 +135,12 @@ choice! {
     }
 }
 
-impl Watch {
-    /// Why this cannot work under a rule, if it cannot.
-    #[doc(hidden)]
-    pub fn conflict(self, rule: Rule) -> Option<&'static str> {
-        ((self, rule) == (Self::Adaptive, Rule::Strict)).then_some(
-            "`watch = \"adaptive\"` sees only totals, and `strict` needs every call; use \
-             `rule = \"no_leak\"` or `rule = \"no_growth\"`, or another `watch`",
-        )
-    }
+/// Why a way of watching cannot work under a rule, if it cannot.
+pub fn conflict(watch: Watch, rule: Rule) -> Option<&'static str> {
+    ((watch, rule) == (Watch::Adaptive, Rule::Strict)).then_some(
+        "`watch = \"adaptive\"` sees only totals, and `strict` needs every call; use \
+         `rule = \"no_leak\"` or `rule = \"no_growth\"`, or another `watch`",
+    )
 }
 
 choice! {

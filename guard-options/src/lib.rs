@@ -9,5 +9,5 @@
 mod choice;
 mod size;
 
-pub use choice::{Key, Memory, Mode, OnViolation, Rule, Threads, UnknownValue, Watch};
+pub use choice::{Key, Memory, Mode, OnViolation, Rule, Threads, UnknownValue, Watch, conflict};
 pub use size::{ParseSizeError, Size, Spike};

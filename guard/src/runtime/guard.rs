@@ -201,9 +201,7 @@ impl LiveGuard {
                 .compare_exchange(false, true, Relaxed, Relaxed);
             return Ok(None);
         };
-        if let Some(conflict) = settings
-            .watch
-            .conflict(settings.rules.rule)
+        if let Some(conflict) = gpu_guard_options::conflict(settings.watch, settings.rules.rule)
             .filter(|_| role == Role::SteadyState)
         {
             return Err(ConfigError(format!("`{}`: {conflict}", settings.name)));
