@@ -26,6 +26,7 @@ pub(super) struct GuardImpl {
 impl GuardImpl {
     pub fn start(options: Options) -> Result<Self, ConfigError> {
         let guard = LiveGuard::start(options, Role::SteadyState, sources::for_guard)?;
+        let guard = guard.inspect(|guard| guard.announce());
         Ok(Self { guard, open: None })
     }
 

@@ -6,9 +6,11 @@ use std::sync::{Arc, OnceLock};
 
 use super::attribution::OtherThread;
 use super::context::{self, Key};
+use super::output::PhaseChange;
+use super::phases::Phases;
 use super::process::PROCESS;
 use super::source::{MemorySource, Samples, Sources};
-use super::{batch, keepers, lifetime, out_of_memory, output, recording};
+use super::{batch, keepers, lifetime, out_of_memory, recording};
 use crate::config::{ConfigError, Options, Settings};
 use crate::engine::BlockKey;
 use crate::model::{
@@ -53,6 +55,7 @@ pub(super) struct State {
     /// Violations that could not panic on the step's own thread when they were found.
     pub deferred: Vec<Deferred>,
     pub notices_shown: usize,
+    pub phases: Phases,
 }
 
 pub(super) struct Deferred {
@@ -185,6 +188,7 @@ impl SessionHandle for Arc<LiveGuard> {
 
 impl LiveGuard {
     /// Starts a guard, unless the environment switches guards off. `sources` makes what it watches.
+    /// Call [`Self::announce`] once the guard is sure to be kept.
     pub fn start(
         options: Options,
         role: Role,
@@ -237,12 +241,12 @@ impl LiveGuard {
         let after = warm_up.filter(|_| carries_on).map(|warm_up| warm_up.id);
         recording.add(|trace| _ = guard.with(|it| trace.guard_started(guard.id, it, after)));
         drop(recording);
+        guard.lock().phases.note(PhaseChange::Started, 0);
         if guard.settings.threads == Threads::All {
             PROCESS.flags.reaching_all.fetch_add(1, Relaxed);
         }
         PROCESS.guards.lock().push(guard.clone());
         guard.sources.look_for_use();
-        output::phase(&guard.settings, output::PhaseChange::Started, 0);
         Ok(Some(guard))
     }
 
@@ -259,17 +263,15 @@ impl LiveGuard {
             return;
         }
         let mut recording = recording::lock();
-        let steps = self.lock().cell.session.as_mut().map(|session| {
+        let mut state = self.lock();
+        let steps = state.cell.session.as_mut().map(|session| {
             recording.add(|trace| trace.push(&Record::Rearm { guard: self.id }));
             session.judge.rearm();
             session.judge.ended_steps()
         });
-        drop(recording);
-        output::phase(
-            &self.settings,
-            output::PhaseChange::Started,
-            steps.unwrap_or(0),
-        );
+        state.phases.note(PhaseChange::Started, steps.unwrap_or(0));
+        drop((state, recording));
+        self.announce();
     }
 
     /// Opens or closes the window of `watch = "adaptive"`.

@@ -98,7 +98,7 @@ pub(crate) fn guard_of(
     call: CallKind,
     start: impl FnOnce() -> Option<Arc<LiveGuard>>,
 ) -> Option<Arc<LiveGuard>> {
-    // Starting one runs `tracing` subscribers, which might call annotated functions, so no lock is held.
+    // Starting one can run the user's code, which might call annotated functions, so no lock is held.
     let Some(known) = in_scope(call, |set| set.find(annotated)) else {
         PROCESS.fork.refuses_guards();
         return None;
@@ -124,7 +124,7 @@ fn keep(
             loser.withdraw();
             earlier
         }
-        (_, started) => started,
+        (_, started) => started.inspect(|guard| guard.announce()),
     }
 }
 

@@ -21,6 +21,7 @@ mod live_blocks;
 pub(crate) mod out_of_memory;
 pub(crate) mod output;
 pub(crate) mod pause;
+mod phases;
 mod polling;
 pub(crate) mod process;
 mod recording;

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::context::{self, Context, Scope};
 use super::guard::{Extras, LiveGuard, OpenStep};
+use super::output::PhaseChange;
 use super::process::PROCESS;
 use super::recording;
 use super::source::{Samples, Total};
@@ -303,9 +304,13 @@ impl LiveGuard {
             trace.step_ended(self.id, step, ending, &readings);
         });
         let alarms = session.end(step, ending, &readings);
-        let is_early =
-            session.judge.ended_steps() <= session.judge.unjudged_steps().saturating_add(1);
-        let needs_survey = is_early || session.notices.len() > state.notices_shown;
+        let steps = session.judge.ended_steps();
+        let is_early = steps <= session.judge.unjudged_steps().saturating_add(1);
+        let is_now_warm = session.judge.steps_since_warm_up() == Some(0) && ending == Ending::Ended;
+        if is_now_warm {
+            state.phases.note(PhaseChange::Steady, steps);
+        }
+        let needs_survey = is_early || is_now_warm || session.notices.len() > state.notices_shown;
         let is_eventful = !(alarms.is_empty() && state.deferred.is_empty());
         let wants_stacks = session
             .wants_stacks()

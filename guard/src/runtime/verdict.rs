@@ -83,10 +83,7 @@ impl LiveGuard {
     ) {
         let _untracked = Tracking::FreesOnly.limit();
         if needs_survey {
-            let steps = self.with(|it| (it.judge.ended_steps(), it.judge.steps_since_warm_up()));
-            if let (Ending::Ended, Some((steps, Some(0)))) = (ending, steps) {
-                output::phase(&self.settings, PhaseChange::Steady, steps);
-            }
+            self.announce();
             self.survey();
         }
         self.out_of_memory.explain(self);
@@ -239,7 +236,8 @@ impl LiveGuard {
         if self.settings.on_violation == OnViolation::Warn && !report.violations.is_empty() {
             output::counts(&report);
         }
-        output::phase(&self.settings, PhaseChange::Ended, report.steps);
+        self.lock().phases.note(PhaseChange::Ended, report.steps);
+        self.announce();
         Some((
             report,
             Leaks(leaks.unwrap_or_default(), self.settings.panic),

@@ -29,6 +29,7 @@ mod loops;
 mod meters;
 mod no_leak;
 mod peak;
+mod phases;
 mod reports;
 mod resilience;
 mod steps;
