@@ -34,6 +34,12 @@ impl Frame {
         self.function.rsplit("::").next().unwrap_or_default()
     }
 
+    /// Whether it is in a crate of that family, as `cubecl-runtime` is of `cubecl`.
+    pub(crate) fn is_of(&self, family: &str) -> bool {
+        let library = self.library.as_deref();
+        library.is_some_and(|name| name.split('-').next() == Some(family))
+    }
+
     pub(crate) fn is_users(&self) -> bool {
         self.library.is_none()
     }

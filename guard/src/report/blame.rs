@@ -7,6 +7,12 @@ use crate::config::{Rules, Suppressions};
 use crate::engine::{Alarm, Cause, Doubt, Evidence, StackUsage, Verdict};
 use crate::model::{Frame, Frames, Place, SignedBytes, Size, Symbols, signed, size};
 
+/// What a site on cubecl's own thread may gain on the heap before that is a leak. burn's fusion
+/// compiles and keeps a new kernel whenever the timing of threads cuts its queue in a new place. That
+/// adds about 1 KiB a step to a site, for thousands of steps, and no line of the user's can stop it.
+/// A program that compiles in every step adds 30 KiB a step, and so soon passes this.
+const KERNEL_CACHE: Size = Size::mib(64);
+
 #[derive(Debug, Default)]
 pub(crate) struct Blame {
     /// The sites to blame, the likeliest first.
@@ -73,11 +79,15 @@ impl Blame {
                 }
                 for site in &mut sites {
                     // A framework's own threads fill caches on the heap, such as of compiled kernels.
-                    let is_users = Frame::to_blame(&site.frames).is_some();
-                    let is_worth_a_notice =
-                        site.suppression.is_none() && (is_users || alarm.place != Place::HEAP);
+                    let is_frameworks =
+                        alarm.place == Place::HEAP && Frame::to_blame(&site.frames).is_none();
+                    let is_worth_a_notice = site.suppression.is_none() && !is_frameworks;
+                    let mut least = rules.large(alarm.place);
+                    if is_frameworks && site.frames.iter().any(|it| it.is_of("cubecl")) {
+                        least = least.max(KERNEL_CACHE);
+                    }
                     let survivors = site.usage.survivors.as_ref();
-                    match survivors.map(|it| it.verdict(span, rules.large(alarm.place))) {
+                    match survivors.map(|it| it.verdict(span, least)) {
                         Some(Verdict::Leak(gain)) => {
                             (site.share, site.leak) = (gain.bytes.into(), Some(gain))
                         }

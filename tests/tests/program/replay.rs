@@ -356,6 +356,47 @@ fn leaks_across_epochs_and_between_steps_beside_an_allowance() {
     assert_eq!((under_no_growth.code, &*under_no_growth.stderr), (0, ""));
 }
 
+/// Rewrites a trace as if all its frames were that library's, and drops what the live guard said.
+fn move_into_library(trace: impl AsRef<std::path::Path>, library: &str) {
+    let mut lines = Vec::new();
+    for line in std::fs::read_to_string(&trace).unwrap().lines() {
+        let mut record: serde_json::Value = serde_json::from_str(line).unwrap();
+        if let Some(frame) = record.get_mut("frame") {
+            frame["library"] = library.into();
+        }
+        if record.get("notice").or(record.get("violation")).is_none() {
+            lines.push(record.to_string() + "\n");
+        }
+    }
+    std::fs::write(trace, lines.concat()).unwrap();
+}
+
+fn leak_for_40_steps(bytes: usize) {
+    let (guard, mut kept) = (collecting(Rule::NoLeak).build(), Vec::with_capacity(40));
+    (0..40).for_each(|_| guard.step(|| kept.push(block!(bytes))));
+    drop(guard.finish());
+}
+
+#[test]
+fn of_the_libraries_threads_only_burns_may_fill_a_cache_on_the_heap() {
+    let recorded = record(&[], || leak_for_40_steps(32 * KIB));
+    move_into_library(recorded.file(), "cubecl-runtime");
+    let said = report(recorded.file(), &[]);
+    let is_silent = said.code == 0 && !said.stdout.contains("may leak");
+    assert!(is_silent, "{}", said.stdout);
+    move_into_library(recorded.file(), "rayon-core");
+    assert_eq!(report(recorded.file(), &[]).code, 1);
+}
+
+#[test]
+fn burns_kernel_cache_is_a_leak_once_it_is_large() {
+    let recorded = record(&[], || leak_for_40_steps(2 * MIB));
+    move_into_library(recorded.file(), "cubecl-runtime");
+    let said = report(recorded.file(), &[]);
+    assert_eq!(said.code, 1);
+    assert_says(&said.stdout, &["burn keeps each kernel that it compiles"]);
+}
+
 #[test]
 fn a_possible_leak() {
     let sparse = || epochs(|epoch| [1, 2, 7].contains(&epoch));
@@ -366,16 +407,7 @@ fn a_possible_leak() {
     );
 
     // The same run is silent if no frame is the user's, as on a framework's own thread.
-    let text = std::fs::read_to_string(recorded.file()).unwrap();
-    let mut lines = Vec::new();
-    for line in text.lines().filter(|it| !it.starts_with(r#"{"notice""#)) {
-        let mut record: serde_json::Value = serde_json::from_str(line).unwrap();
-        if let Some(frame) = record.get_mut("frame") {
-            frame["library"] = "naga".into();
-        }
-        lines.push(record.to_string() + "\n");
-    }
-    std::fs::write(recorded.file(), lines.concat()).unwrap();
+    move_into_library(recorded.file(), "naga");
     let said = report(recorded.file(), &[]);
     assert!(
         said.code == 0 && !said.stdout.contains("may leak"),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::engine::{FirstFew, StackUsage};
-use crate::model::{Layer, Size, StepId};
+use crate::model::{Layer, Place, Size, StepId};
 use crate::report::Violation;
 use crate::report::sites::SiteShare;
 use crate::report::text::list;
@@ -102,14 +102,20 @@ impl Violation {
 
     /// Whether the first site has a frame in a crate of that family.
     pub(super) fn goes_through(&self, family: &str) -> bool {
-        let frames = self.sites.iter().take(1).flat_map(|site| &site.frames);
-        let mut libraries = frames.filter_map(|frame| frame.library.as_deref());
-        libraries.any(|name| name.split('-').next() == Some(family))
+        let mut frames = self.sites.iter().take(1).flat_map(|site| &site.frames);
+        frames.any(|frame| frame.is_of(family))
     }
 
     /// The help for memory that a known library keeps for itself, on a thread of its own.
     pub(super) fn librarys_own(&self) -> Option<String> {
-        if self.goes_through("cubecl") {
+        if self.goes_through("cubecl") && self.place == Place::HEAP {
+            Some(
+                "burn keeps each kernel that it compiles, so look for shapes or operations that \
+                 differ in every step; to find tensors that are kept, watch its pool with \
+                 `gpu-guard-burn`"
+                    .to_owned(),
+            )
+        } else if self.goes_through("cubecl") {
             Some(format!(
                 "burn's pool took a new page, which can be long after a leak began: a \
                  `gpu_guard::gauge` of the pool finds that step; if this is one-time set-up, \
