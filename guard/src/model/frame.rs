@@ -34,10 +34,9 @@ impl Frame {
         self.function.rsplit("::").next().unwrap_or_default()
     }
 
-    /// Whether it is in a crate of that family, as `cubecl-runtime` is of `cubecl`.
-    pub(crate) fn is_of(&self, family: &str) -> bool {
-        let library = self.library.as_deref();
-        library.is_some_and(|name| name.split('-').next() == Some(family))
+    /// The family of its crate, such as `cubecl` for `cubecl-runtime`.
+    pub(crate) fn family(&self) -> Option<&str> {
+        self.library.as_deref()?.split('-').next()
     }
 
     pub(crate) fn is_users(&self) -> bool {

@@ -10,7 +10,7 @@ use crate::model::{Frame, Frames, Place, SignedBytes, Size, Symbols, signed, siz
 /// What a site on cubecl's own thread may gain on the heap before that is a leak. burn's fusion
 /// compiles and keeps a new kernel whenever the timing of threads cuts its queue in a new place. That
 /// adds about 1 KiB a step to a site, for thousands of steps, and no line of the user's can stop it.
-/// A program that compiles in every step adds 30 KiB a step, and so soon passes this.
+/// Each kernel adds about 30 KiB, so a program that compiles in every step still passes this.
 const KERNEL_CACHE: Size = Size::mib(64);
 
 #[derive(Debug, Default)]
@@ -79,11 +79,12 @@ impl Blame {
                 }
                 for site in &mut sites {
                     // A framework's own threads fill caches on the heap, such as of compiled kernels.
-                    let is_frameworks =
+                    let may_be_a_cache =
                         alarm.place == Place::HEAP && Frame::to_blame(&site.frames).is_none();
-                    let is_worth_a_notice = site.suppression.is_none() && !is_frameworks;
+                    let is_worth_a_notice = site.suppression.is_none() && !may_be_a_cache;
                     let mut least = rules.large(alarm.place);
-                    if is_frameworks && site.frames.iter().any(|it| it.is_of("cubecl")) {
+                    if may_be_a_cache && site.frames.iter().any(|it| it.family() == Some("cubecl"))
+                    {
                         least = least.max(KERNEL_CACHE);
                     }
                     let survivors = site.usage.survivors.as_ref();

@@ -220,10 +220,7 @@ impl Question for Suspects<'_> {
 /// Whether a block was made inside a framework, and may be part of a handle on its memory.
 fn is_frameworks(frames: &Frames) -> bool {
     let mut inside = frames.iter().take_while(|frame| !frame.is_users());
-    let is_framework = |frame: &Frame| {
-        let family = frame.library.as_deref().and_then(|it| it.split('-').next());
-        family.is_some_and(|family| FRAMEWORKS.contains(&family))
-    };
+    let is_framework = |frame: &Frame| frame.family().is_some_and(|it| FRAMEWORKS.contains(&it));
     let is_copy = |frame: &Frame| COPIES.contains(&frame.bare_name());
     inside.clone().any(is_framework) && !inside.any(is_copy)
 }

@@ -7,7 +7,6 @@ use std::collections::VecDeque;
 
 use super::guard::LiveGuard;
 use super::output::{self, PhaseChange};
-use crate::sys::lock::Tracking;
 
 #[derive(Default)]
 pub(super) struct Phases {
@@ -28,7 +27,6 @@ impl LiveGuard {
     /// call, so that they stay in order and no step waits for another thread's subscriber.
     #[cold]
     pub fn announce(&self) {
-        let _untracked = Tracking::FreesOnly.limit();
         let mut state = self.lock();
         if std::mem::replace(&mut state.phases.is_announcing, true) {
             return;

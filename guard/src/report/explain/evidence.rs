@@ -103,7 +103,7 @@ impl Violation {
     /// Whether the first site has a frame in a crate of that family.
     pub(super) fn goes_through(&self, family: &str) -> bool {
         let mut frames = self.sites.iter().take(1).flat_map(|site| &site.frames);
-        frames.any(|frame| frame.is_of(family))
+        frames.any(|frame| frame.family() == Some(family))
     }
 
     /// The help for memory that a known library keeps for itself, on a thread of its own.
