@@ -15,7 +15,7 @@ const MARGIN: u64 = 4;
 /// window then lasts for at least this many.
 const LEAST_OVERLAPPING_STEPS: u64 = 512;
 
-/// A pause of this many windows keeps the mean cost of stacks, about 13% of a step, under 1%.
+/// A pause of this many windows keeps the mean cost of stacks, about 12% of a step, under 1%.
 const WINDOWS_IN_A_PAUSE: u64 = 16;
 
 #[derive(Debug, Default)]
