@@ -1,9 +1,13 @@
 //! The same calls give the same reports whether they wait in the batch or not.
 
 use std::collections::BTreeMap;
+use std::iter::Cycle;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::vec::IntoIter;
 
+use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
@@ -105,19 +109,60 @@ fn ops() -> impl Strategy<Value = Vec<Op>> {
             1 => any::<Index>().prop_map(Op::FreeOnAnotherThread),
         ]
     };
-    let few = || prop::collection::vec(plain(), 0..4);
+    let few = || vec(plain(), 0..4);
     let op = prop_oneof![
         100 => plain(),
         6 => few().prop_map(Op::Allow),
         6 => few().prop_map(Op::InnerStep),
         1 => Just(Op::Rearm),
     ];
-    prop::collection::vec(op, 0..12)
+    vec(op, 0..12)
 }
 
-fn run(ops: &[Op], driver: &Driver, guards: &[Guard; 2]) {
+/// Lets one thread run at a time, in an order that is the same in every run.
+struct Turns {
+    state: Mutex<(Cycle<IntoIter<Index>>, Vec<usize>)>,
+    changed: Condvar,
+}
+
+impl Turns {
+    /// Gives the turn to any thread that has work left, which this one has not if it `is_done`.
+    fn pass(&self, is_done: bool) {
+        let (order, threads) = &mut *self.state.lock().unwrap();
+        threads.drain(..usize::from(is_done));
+        if let count @ 1.. = threads.len() {
+            threads.rotate_left(order.next().unwrap().index(count));
+        }
+        self.changed.notify_all();
+    }
+
+    fn wait(&self, thread: usize) {
+        let state = self.state.lock().unwrap();
+        drop(self.changed.wait_while(state, |it| it.1[0] != thread));
+    }
+}
+
+/// A thread's steps, and whether each is one or only the time between two.
+type Script = Vec<(Vec<Op>, bool)>;
+
+fn run_thread(script: &Script, rule: Rule, driver: &Driver, pause: &dyn Fn()) -> [Report; 2] {
+    let guards = [guard(rule), guard(rule)];
+    // The inner guard judges a step, whatever the operations are.
+    (0..16).for_each(|_| guards[1].step(|| ()));
+    for (ops, is_step) in script {
+        match is_step {
+            true => guards[0].step(|| run(ops, driver, &guards, pause)),
+            false => run(ops, driver, &guards, pause),
+        }
+    }
+    (0..16).for_each(|_| guards[0].step(|| ()));
+    guards.map(Guard::finish)
+}
+
+fn run(ops: &[Op], driver: &Driver, guards: &[Guard; 2], pause: &dyn Fn()) {
     let free = |index| driver.pick(index).map(|address| driver.free(address, true));
     for op in ops {
+        pause();
         match op {
             Op::Allocate(bytes) => _ = driver.allocate(*bytes),
             Op::Temporary(bytes) => {
@@ -134,8 +179,8 @@ fn run(ops: &[Op], driver: &Driver, guards: &[Guard; 2]) {
             Op::FreeOnAnotherThread(index) => {
                 std::thread::scope(|scope| _ = scope.spawn(|| free(*index)));
             }
-            Op::Allow(ops) => super::allow("set-up", || run(ops, driver, guards)),
-            Op::InnerStep(ops) => guards[1].step(|| run(ops, driver, guards)),
+            Op::Allow(ops) => super::allow("set-up", || run(ops, driver, guards, pause)),
+            Op::InnerStep(ops) => guards[1].step(|| run(ops, driver, guards, pause)),
             Op::Rearm => guards[0].rearm(),
         }
     }
@@ -144,30 +189,34 @@ fn run(ops: &[Op], driver: &Driver, guards: &[Guard; 2]) {
 proptest! {
     #![proptest_config(Config { cases: 600, rng_seed: RngSeed::Fixed(5), ..Config::default() })]
 
+    /// The threads' steps are open at once, and they free each other's blocks and reuse their addresses.
     #[test]
     fn waiting_changes_no_report(
-        rule in prop::sample::select(vec![Rule::Strict, Rule::NoGrowth]),
-        steps in prop::collection::vec((ops(), prop::bool::weighted(0.9)), 3..10),
+        rule in prop::sample::select(vec![Rule::Strict, Rule::NoGrowth, Rule::NoLeak]),
+        scripts in vec(vec((ops(), prop::bool::weighted(0.9)), 3..10), 1..4),
+        order in vec(any::<Index>(), 1..20),
         has_gauge in any::<bool>(),
     ) {
         let _alone = alone();
-        // A guard with a gauge ends its steps by another path.
-        let _gauge = has_gauge.then(|| super::gauge("flat", || 0));
-        let mut reports = Vec::new();
-        for may_wait in [true, false] {
-            let (driver, guards) = (Driver::new(may_wait), [guard(rule), guard(rule)]);
-            // The inner guard judges a step, whatever the operations are.
-            (0..3).for_each(|_| guards[1].step(|| ()));
-            for (ops, is_step) in &steps {
-                match is_step {
-                    true => guards[0].step(|| run(ops, &driver, &guards)),
-                    false => run(ops, &driver, &guards),
-                }
-            }
-            (0..3).for_each(|_| guards[0].step(|| ()));
-            reports.push(guards.map(Guard::finish));
-        }
-        prop_assert_eq!(&reports[0], &reports[1]);
+        let [waiting, at_once] = [true, false].map(|may_wait| {
+            let state = (order.clone().into_iter().cycle(), (0..scripts.len()).collect());
+            let turns = Turns { state: Mutex::new(state), changed: Condvar::new() };
+            let driver = Driver::new(may_wait);
+            let work = |thread| {
+                turns.wait(thread);
+                // A guard with a gauge ends its steps by another path.
+                let _gauge = has_gauge.then(|| super::gauge("flat", || 0));
+                let pause = || _ = (turns.pass(false), turns.wait(thread));
+                let reports = catch_unwind(AssertUnwindSafe(|| run_thread(&scripts[thread], rule, &driver, &pause)));
+                turns.pass(true);
+                reports.unwrap()
+            };
+            std::thread::scope(|scope| {
+                let threads: Vec<_> = (0..scripts.len()).map(|it| scope.spawn(move || work(it))).collect();
+                threads.into_iter().map(|it| it.join().unwrap()).collect::<Vec<_>>()
+            })
+        });
+        prop_assert_eq!(waiting, at_once);
     }
 }
 
