@@ -4,6 +4,7 @@ pub mod child;
 pub mod families;
 pub mod program;
 pub mod sequence;
+pub mod snapshot;
 pub mod synthetic;
 pub mod verdict;
 

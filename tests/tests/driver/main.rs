@@ -20,6 +20,7 @@ mod devices;
 mod either;
 mod loss;
 mod search;
+mod snapshots;
 mod stand_in;
 mod unusual;
 mod windows;

@@ -32,6 +32,7 @@ mod peak;
 mod phases;
 mod reports;
 mod resilience;
+mod snapshots;
 mod steps;
 mod tasks;
 mod threads;

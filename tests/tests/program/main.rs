@@ -13,6 +13,7 @@ mod ranks;
 mod recording;
 mod released_reports;
 mod replay;
+mod snapshots;
 mod system;
 
 use std::path::{Path, PathBuf};
