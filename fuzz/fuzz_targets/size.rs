@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| gpu_guard::fuzzing::size(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| gpu_guard::cli::fuzzing::size(input));

@@ -1,8 +1,8 @@
 #![no_main]
 
-use gpu_guard::fuzzing::Damage;
+use gpu_guard::cli::fuzzing::Damage;
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| gpu_guard::fuzzing::trace(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| gpu_guard::cli::fuzzing::trace(input));
 
 libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
     let damage = damage(fastrand::Rng::with_seed(seed.into()));

@@ -86,18 +86,13 @@ pub mod system;
 mod api;
 
 #[cfg(feature = "cli")]
-mod cli;
+#[doc(hidden)]
+pub mod cli;
 
 pub use api::{
     Adopter, Builder, Guard, Heap, Hook, Tracker, allow, allow_async, allow_up_to, collect, flush,
     gauge, stats,
 };
-#[cfg(all(any(test, fuzzing), feature = "cli"))]
-#[doc(hidden)]
-pub use cli::fuzzing;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub use cli::main as __command_line;
 pub use config::ConfigError;
 pub use gpu_guard_options::{
     Memory, OnViolation, ParseSizeError, Rule, Size, Spike, Threads, UnknownValue, Watch,

@@ -7,11 +7,13 @@ pub use super::test_process::{Expect, in_test_process};
 use crate::config::PanicHere;
 use crate::model::Role;
 use crate::runtime::guard::LiveGuard;
-pub use crate::runtime::lifetime::Guarded;
-use crate::runtime::lifetime::{self, Annotated, CallKind};
-pub use crate::runtime::step::Step;
-pub use crate::runtime::task::Task;
-use crate::runtime::task::scoped;
+pub use crate::runtime::run::lifetime::Guarded;
+use crate::runtime::run::lifetime::{self, CallKind};
+pub use crate::runtime::run::step::Step;
+use crate::runtime::run::{end, keepers, start};
+pub use crate::runtime::scope::task::Task;
+use crate::runtime::scope::task::scoped;
+use crate::runtime::thread::guard_set::Annotated;
 use crate::sources;
 
 /// One annotated function. Its address tells it from the others.
@@ -46,7 +48,7 @@ impl Spec {
             Self::WarmUp(builder, panic) => (builder().warmup(u64::MAX), Role::WarmUp, panic),
         };
         options.panic = Some(panic);
-        let started = LiveGuard::start(options, role, sources::for_guard);
+        let started = start::start(options, role, sources::for_guard);
         started.unwrap_or_else(|error| panic(error.to_string()))
     }
 }
@@ -113,8 +115,8 @@ impl Loop {
 impl Drop for Loop {
     fn drop(&mut self) {
         match &self.guard {
-            Some(guard) if self.ends_with_loop => guard.end_unread().raise(),
-            Some(guard) => guard.scan_after_loop(),
+            Some(guard) if self.ends_with_loop => end::end_unread(guard).raise(),
+            Some(guard) => keepers::scan_after_loop(guard),
             None => {}
         }
     }

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use crate::config::{ConfigError, Options};
 use crate::model::{Ending, Role};
 use crate::report::{Report, Stats};
-pub(super) use crate::runtime::adopt::Adoption;
-pub(super) use crate::runtime::allow::{allow, allow_async, allow_up_to};
-use crate::runtime::context::{self, Entered, UserHook};
 use crate::runtime::guard::LiveGuard;
-pub(super) use crate::runtime::lifetime::collect;
-pub(super) use crate::runtime::stats::stats;
-use crate::runtime::step::Step;
-use crate::runtime::task;
+pub(super) use crate::runtime::run::lifetime::collect;
+pub(super) use crate::runtime::run::stats::stats;
+use crate::runtime::run::step::Step;
+use crate::runtime::run::{self, end, start};
+pub(super) use crate::runtime::scope::adopt::Adoption;
+pub(super) use crate::runtime::scope::allow::{allow, allow_async, allow_up_to};
+use crate::runtime::scope::{Entered, task};
+use crate::runtime::thread::context::{Scope, UserHook};
 use crate::session::Audience;
 use crate::sources;
 
@@ -25,7 +26,7 @@ pub(super) struct GuardImpl {
 
 impl GuardImpl {
     pub fn start(options: Options) -> Result<Self, ConfigError> {
-        let guard = LiveGuard::start(options, Role::SteadyState, sources::for_guard)?;
+        let guard = start::start(options, Role::SteadyState, sources::for_guard)?;
         let guard = guard.inspect(|guard| guard.announce());
         Ok(Self { guard, open: None })
     }
@@ -58,7 +59,7 @@ impl GuardImpl {
     pub fn stats(&self) -> Stats {
         self.guard
             .as_ref()
-            .and_then(LiveGuard::stats)
+            .and_then(run::stats::of)
             .unwrap_or_default()
     }
 
@@ -68,7 +69,7 @@ impl GuardImpl {
         let ended = self
             .guard
             .take()
-            .and_then(|guard| guard.end(Audience::Reader));
+            .and_then(|guard| end::end(&guard, Audience::Reader));
         let (report, leaks) = ended.unwrap_or_default();
         leaks.raise();
         report
@@ -86,7 +87,7 @@ impl Drop for GuardImpl {
     fn drop(&mut self) {
         self.close_open(Ending::Discarded);
         if let Some(guard) = &self.guard {
-            guard.end_unread().raise();
+            end::end_unread(guard).raise();
         }
     }
 }
@@ -108,7 +109,7 @@ impl HookImpl {
 
     fn new(hook: UserHook) -> Self {
         let _hook = Arc::new(hook);
-        let _offer = context::offer(&_hook);
+        let _offer = Entered::new(|key| Scope::Hook(key, Arc::downgrade(&_hook)));
         Self { _offer, _hook }
     }
 }

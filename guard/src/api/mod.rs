@@ -3,8 +3,6 @@
 #[cfg(feature = "enabled")]
 #[allow(missing_docs, reason = "its public items are for the attributes alone")]
 pub(crate) mod attributes;
-#[cfg(all(test, feature = "enabled"))]
-mod batch_tests;
 mod builder;
 #[allow(missing_docs, reason = "its public items are for the attributes alone")]
 pub mod constants;
@@ -13,6 +11,8 @@ mod heap;
 mod inert;
 #[cfg(feature = "enabled")]
 mod live;
+#[cfg(all(test, feature = "enabled"))]
+mod log_tests;
 #[cfg(feature = "enabled")]
 #[allow(missing_docs, reason = "its public items are for the attributes alone")]
 mod test_process;

@@ -11,10 +11,10 @@ use std::{env, fs, thread};
 
 use crate::config::environment;
 use crate::report::notices;
-use crate::runtime::context;
-use crate::runtime::lifetime::Guarded;
-use crate::runtime::output::TestLog;
-use crate::runtime::process::PROCESS;
+use crate::runtime::process::test_log::{TEST_LOG, TestLog};
+use crate::runtime::run::exit;
+use crate::runtime::run::lifetime::Guarded;
+use crate::runtime::thread::context;
 
 const TEST: &str = "GPU_GUARD_CHILD_TEST";
 const FOLDER: &str = "GPU_GUARD_CHILD_FOLDER";
@@ -48,7 +48,7 @@ pub fn in_test_process<R: Termination>(path: &str, expect: Expect, body: fn() ->
         .filter(|&name| name != "main")
         .unwrap_or(by_path);
     let folder = env::var_os(FOLDER).filter(|_| env::var_os(TEST).is_some_and(|test| test == name));
-    let is_child = PROCESS.test.lock().is_some();
+    let is_child = TEST_LOG.lock().is_some();
     let (outcome, message) = match folder {
         _ if is_child || environment::is_off() => run(body),
         Some(folder) => child(name, folder.into(), expect, body),
@@ -90,14 +90,14 @@ fn run<R: Termination>(body: fn() -> R) -> (Outcome, String) {
 
 fn child<R: Termination>(name: &str, folder: PathBuf, expect: Expect, body: fn() -> R) -> ! {
     println!("{START}");
-    *PROCESS.test.lock() = Some(TestLog {
+    *TEST_LOG.lock() = Some(TestLog {
         warnings: folder.join(WARNINGS),
         ..TestLog::default()
     });
-    context::mark_leading();
+    context::with(|context| context.leads = true);
     let (mut outcome, mut message) = run(body);
-    PROCESS.end_guards();
-    if let Some(log) = PROCESS.test.lock().as_mut() {
+    exit::end_all_guards();
+    if let Some(log) = TEST_LOG.lock().as_mut() {
         let unguarded = (log.guards == 0).then(|| notices::no_guard(name).message);
         let in_panic = log
             .blind_in_panic

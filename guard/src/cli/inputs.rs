@@ -9,10 +9,10 @@ use flate2::bufread::MultiGzDecoder;
 use walkdir::WalkDir;
 
 use super::output::{Error, warn};
+use crate::cli::trace::merge::LeftOut;
+use crate::cli::trace::reader::{self, Reader};
 use crate::report::text::plural;
 use crate::trace::format::{EXTENSION, FORMAT, Header};
-use crate::trace::merge::LeftOut;
-use crate::trace::reader::{self, Reader};
 
 const BUFFER: usize = 1 << 16;
 

@@ -1,13 +1,13 @@
-//! The `gpu-guard` program.
+//! The `gpu-guard` command line. It is public only for its binary and the fuzzers.
 
 mod compare;
 mod doctor;
 #[cfg(any(test, fuzzing))]
-#[doc(hidden)]
 pub mod fuzzing;
 mod inputs;
 mod output;
 mod report;
+mod trace;
 mod usage;
 
 use std::process::ExitCode;
@@ -28,7 +28,7 @@ enum Command {
 const EXIT_CODES: &str = "Exit codes: 0 all is well; 1 `report` found a violation, `compare` a \
                           regression or `doctor` an error; 2 the command itself failed.";
 
-/// Runs the program on the process's arguments.
+/// Runs the command line on the process's arguments.
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Report(arguments) => arguments.run(),

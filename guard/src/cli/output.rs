@@ -31,3 +31,15 @@ pub(super) fn print(text: impl std::fmt::Display) -> Result<bool, Error> {
         Err(error) => Err(format!("cannot write to stdout: {error}").into()),
     }
 }
+
+/// Cuts the middle, since a path says most at its end and a name at its start.
+pub(super) fn shorten(text: &str, most: usize) -> String {
+    if text.len() <= most {
+        return text.to_owned();
+    }
+    let (head, tail) = (
+        text.floor_char_boundary(most / 2),
+        text.ceil_char_boundary(text.len() - most / 2),
+    );
+    format!("{}…{}", &text[..head], &text[tail..])
+}

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, SystemTime};
 
 use super::output::{Error, Outcome, print};
-use crate::system::{self, Usage, UsageError};
+use crate::system::usage::{Usage, UsageError, measure};
 
 /// Shows the host and GPU memory of processes and their descendants
 #[derive(clap::Args)]
@@ -46,6 +46,11 @@ fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a positive number of seconds, such as 2 or 0.5")
 }
 
+/// Leaves out this process, which descends from the shell that asks.
+fn usage_of_others(pids: &[u32]) -> Result<Usage, UsageError> {
+    measure(pids, Some(std::process::id()))
+}
+
 #[derive(serde::Serialize)]
 struct Measurement<'a> {
     unix_time_ms: u128,
@@ -56,12 +61,12 @@ struct Measurement<'a> {
 impl Arguments {
     pub fn run(self) -> Result<Outcome, Error> {
         let mut pids = self.pids.concat();
-        let mut usage = system::usage_of_others(&pids)?;
+        let mut usage = usage_of_others(&pids)?;
         while print(self.render(&usage)?)? {
             let Some(interval) = self.watch else { break };
             std::thread::sleep(interval);
             usage = loop {
-                match system::usage_of_others(&pids) {
+                match usage_of_others(&pids) {
                     Ok(usage) => break usage,
                     Err(UsageError::NoSuchProcess(ended)) => pids.retain(|&pid| pid != ended),
                     Err(error) => return Err(error.into()),

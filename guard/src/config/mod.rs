@@ -13,7 +13,7 @@ mod rules;
 #[cfg(feature = "enabled")]
 mod settings;
 #[cfg(feature = "enabled")]
-mod suppressions;
+pub(crate) mod suppressions;
 
 pub use options::ConfigError;
 #[cfg(feature = "enabled")]

@@ -22,7 +22,7 @@ const LARGEST_FILE: Size = Size::mib(1);
 static LOADED: Lock<Vec<(PathBuf, Arc<Suppressions>)>> = Lock::new(Vec::new());
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Suppressions(Vec<Suppression>);
+pub(crate) struct Suppressions(pub Vec<Suppression>);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Suppression {
@@ -166,12 +166,6 @@ impl Suppressions {
         entries.collect::<Result<_, _>>().map(Self)
     }
 
-    /// Adds an entry that a trace recorded.
-    #[cfg(feature = "cli")]
-    pub fn add(&mut self, frame: String, reason: String, max: Option<Size>, origin: String) {
-        self.0.push(Suppression::new(frame, reason, max, origin));
-    }
-
     /// The first entry that matches any of the frames.
     pub fn matching<'a>(
         &self,
@@ -209,7 +203,7 @@ fn line_at(text: &[u8], offset: usize) -> usize {
 }
 
 impl Suppression {
-    fn new(frame: String, reason: String, max: Option<Size>, origin: String) -> Self {
+    pub fn new(frame: String, reason: String, max: Option<Size>, origin: String) -> Self {
         Self {
             max,
             used: Arc::default(),

@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::criterion::Survivors;
 use super::schedule::Phase;
-use super::stack_usage::{Moments, StackUsage};
+use super::stack_usage::{Footprint, Moments, StackUsage};
+use super::step_map::StepMap;
 use crate::model::{
     Block, Place, Provenance, SignedBytes, SiteUsage, StackId, StepId, Usage, signed, size,
 };
@@ -14,9 +15,9 @@ use crate::model::{
 pub(crate) struct BlockKey {
     pub step: StepId,
     pub(super) serial: Serial,
-    /// The position of the block's place among the guard's, and of its stack among that place's.
+    /// The position of the block's place among the guard's.
     pub(super) place: u32,
-    pub(super) stack: u32,
+    pub(super) stack: StackId,
 }
 
 /// A guard numbers its blocks in the order of their allocation.
@@ -33,7 +34,9 @@ pub(super) struct Figures {
     pub new_peak: Peak,
     /// What was live at the latest whole step's end.
     at_end: SignedBytes,
-    open: Vec<StepFigures>,
+    open: StepMap<StepFigures>,
+    /// The part of `live` that the open steps have allocated.
+    in_flight: SignedBytes,
     stacks: Vec<StackUsage>,
     positions: FxHashMap<StackId, u32>,
     moments: Moments,
@@ -47,9 +50,8 @@ pub(super) struct Peak {
 }
 
 /// What one step has done in a place.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct StepFigures {
-    step: StepId,
     /// The live bytes, less those at the step's start.
     level: SignedBytes,
     /// The same for the rise: a freed block from before the guard takes back what it has risen.
@@ -58,9 +60,17 @@ pub(super) struct StepFigures {
     /// The step's own blocks that are live.
     own: SignedBytes,
     freed_from_before: SignedBytes,
+    /// Its live blocks by the position of their stack, where another step has used that stack since.
+    overlapped: FxHashMap<usize, Footprint>,
 }
 
 impl StepFigures {
+    #[inline]
+    fn lower(&mut self, bytes: SignedBytes) {
+        self.level -= bytes;
+        self.height -= bytes;
+    }
+
     /// How much of what the step kept has only replaced blocks from before the guard.
     pub fn offset(&self) -> SignedBytes {
         self.freed_from_before.min(self.level.max(0))
@@ -70,10 +80,6 @@ impl StepFigures {
     pub fn rise(&self) -> SignedBytes {
         self.peak - self.offset()
     }
-}
-
-fn is_among(open: &[StepFigures]) -> impl Fn(StepId) -> bool + Copy {
-    |step| open.iter().any(|it| it.step == step)
 }
 
 impl Figures {
@@ -86,6 +92,7 @@ impl Figures {
             new_peak: Peak::default(),
             at_end: 0,
             open,
+            in_flight: 0,
             stacks,
             positions,
             moments,
@@ -94,30 +101,41 @@ impl Figures {
 
     #[inline]
     fn step(&mut self, step: StepId) -> &mut StepFigures {
-        let known = self.open.iter().position(|open| open.step == step);
-        let index = known.unwrap_or_else(|| self.add_step(step));
-        &mut self.open[index]
+        self.open.get_or_insert_with(step, || {
+            self.moments.start = self.moments.tick();
+            self.moments.now.step_peaks += 1;
+            StepFigures::default()
+        })
     }
 
-    #[cold]
-    fn add_step(&mut self, step: StepId) -> usize {
-        self.moments.start = self.moments.tick();
-        self.moments.now.step_peaks += 1;
-        self.open.push(StepFigures {
-            step,
-            ..StepFigures::default()
-        });
-        self.open.len() - 1
-    }
-
-    /// The position of a stack, which is new if this is the first step in which it allocates.
+    /// The position of a stack, which is new if `step` is the first in which it allocates.
     #[inline]
-    pub fn position(&mut self, stack: StackId, step: StepId) -> u32 {
+    fn position(&mut self, stack: StackId, step: StepId) -> usize {
         *self.positions.entry(stack).or_insert_with(|| {
             self.stacks.push(StackUsage::new(stack, step));
             // There are no more positions than stacks, whose numbers are as wide.
             self.stacks.len() as u32 - 1
-        })
+        }) as usize
+    }
+
+    /// Makes `step` the latest of a stack, before it allocates there.
+    #[inline]
+    fn turn_to(&mut self, position: usize, step: StepId) {
+        let stack = &mut self.stacks[position];
+        let (earlier, live) = std::mem::replace(&mut stack.latest, (step, Footprint::default()));
+        if let Some(earlier) = self.open.get_mut(earlier).filter(|_| live.blocks > 0) {
+            earlier.overlapped.insert(position, live);
+            stack.overlapped += live;
+        }
+        if stack.overlapped.blocks > 0 {
+            let own = self.open.get_mut(step);
+            let own = own.and_then(|it| it.overlapped.remove(&position));
+            stack.latest.1 = own.unwrap_or_default();
+            stack.overlapped -= stack.latest.1;
+            if stack.kept(|_| true).bytes <= stack.baseline.bytes {
+                stack.rising_since = step;
+            }
+        }
     }
 
     /// Counts a block, and returns how far its step has now risen.
@@ -137,9 +155,13 @@ impl Figures {
         let (height, is_peak) = (step.height, step.height > step.peak);
         step.peak = step.peak.max(height);
         self.live += bytes;
-        let stack = &mut self.stacks[key.stack as usize];
+        self.in_flight += bytes;
+        let position = self.position(key.stack, key.step);
+        if self.stacks[position].latest.0 != key.step {
+            self.turn_to(position, key.step);
+        }
+        let stack = &mut self.stacks[position];
         stack.note(&self.moments);
-        stack.turn_to(key.step, is_among(&self.open));
         stack.allocate(block, key.step, phase == Phase::WarmUp, provenance);
         self.moments.now.step_peaks += u64::from(is_peak);
         self.reach(self.live, key.step);
@@ -165,24 +187,33 @@ impl Figures {
 
     /// Whether a step has touched this place and not yet closed.
     pub fn is_open(&self, step: StepId) -> bool {
-        is_among(&self.open)(step)
+        self.open.contains(step)
     }
 
-    /// `during` is the open step whose level the free lowers, if the block's own step has ended.
+    /// `during` gives the open step whose level the free lowers, if the block's own step has ended.
     #[inline]
-    pub fn free(&mut self, block: &Block, key: BlockKey, during: Option<StepId>) {
-        let bytes = signed(block.size);
-        self.live -= bytes;
-        let own = self.open.iter_mut().find(|open| open.step == key.step);
-        let own = own.map(|step| step.own -= bytes).and(Some(key.step));
-        if let Some(step) = own.or(during) {
-            let step = self.step(step);
-            step.level -= bytes;
-            step.height -= bytes;
-        }
-        let stack = &mut self.stacks[key.stack as usize];
+    pub fn free(&mut self, block: &Block, key: BlockKey, during: impl FnOnce() -> Option<StepId>) {
+        let (freed, position) = (Footprint::of(block), self.position(key.stack, key.step));
+        self.live -= freed.bytes;
+        let stack = &mut self.stacks[position];
         stack.note(&self.moments);
-        stack.free(block, key.step);
+        stack.live -= freed;
+        if stack.latest.0 == key.step {
+            stack.latest.1 -= freed;
+        }
+        if let Some(own) = self.open.get_mut(key.step) {
+            own.lower(freed.bytes);
+            own.own -= freed.bytes;
+            self.in_flight -= freed.bytes;
+            if stack.latest.0 != key.step
+                && let Some(overlapped) = own.overlapped.get_mut(&position)
+            {
+                *overlapped -= freed;
+                stack.overlapped -= freed;
+            }
+        } else if let Some(step) = during() {
+            self.step(step).lower(freed.bytes);
+        }
     }
 
     pub fn free_from_before(&mut self, block: &Block, step: StepId) {
@@ -193,14 +224,18 @@ impl Figures {
 
     /// The live bytes of the steps that have ended. Those of open steps may yet be freed in time.
     pub fn kept(&self) -> SignedBytes {
-        self.live - self.open.iter().map(|step| step.own).sum::<SignedBytes>()
+        self.live - self.in_flight
     }
 
     /// Closes a step and returns its figures, if it touched this place.
     #[inline]
     pub fn close(&mut self, step: StepId) -> Option<StepFigures> {
-        let index = self.open.iter().position(|open| open.step == step)?;
-        Some(self.open.swap_remove(index))
+        let closed = self.open.remove(step)?;
+        self.in_flight -= closed.own;
+        for (&position, &live) in &closed.overlapped {
+            self.stacks[position].overlapped -= live;
+        }
+        Some(closed)
     }
 
     /// Adds a step that has just closed to each stack's baseline.
@@ -210,7 +245,7 @@ impl Figures {
             stack.note(&self.moments);
             let transient = stack.at_peak.bytes - stack.at_start.bytes.max(stack.live.bytes);
             stack.baseline_rise = stack.baseline_rise.max(transient);
-            stack.settled = stack.kept(is_among(&self.open));
+            stack.settled = stack.kept(|step| self.open.contains(step));
             if phase == Phase::WarmUp {
                 stack.warm_up_kept = stack.settled.blocks;
             }
@@ -220,7 +255,7 @@ impl Figures {
     /// Makes what each stack holds now the level that its growth is measured from.
     pub fn rebase(&mut self) {
         for stack in &mut self.stacks {
-            stack.baseline = stack.kept(is_among(&self.open));
+            stack.baseline = stack.kept(|step| self.open.contains(step));
             stack.settled = stack.baseline;
         }
     }
@@ -231,8 +266,9 @@ impl Figures {
             .for_each(|stack| stack.baseline_rise = 0);
     }
 
-    pub fn stack(&mut self, position: u32) -> &mut StackUsage {
-        &mut self.stacks[position as usize]
+    /// A stack that has allocated here.
+    pub fn stack(&mut self, stack: StackId) -> &mut StackUsage {
+        &mut self.stacks[self.positions[&stack] as usize]
     }
 
     pub fn forget_survivors(&mut self) {
@@ -261,7 +297,7 @@ impl Figures {
         let mut stacks = self.stacks(matters);
         stacks
             .iter_mut()
-            .for_each(|it| it.settle(is_among(&self.open)));
+            .for_each(|it| it.settle(|step| self.open.contains(step)));
         stacks
     }
 

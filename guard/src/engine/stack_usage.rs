@@ -49,6 +49,14 @@ pub(crate) struct Footprint {
     pub blocks: u64,
 }
 
+impl Footprint {
+    #[inline]
+    pub(super) fn of(block: &Block) -> Self {
+        let (bytes, blocks) = (signed(block.size), 1);
+        Self { bytes, blocks }
+    }
+}
+
 impl std::ops::AddAssign for Footprint {
     fn add_assign(&mut self, other: Self) {
         self.bytes += other.bytes;
@@ -98,7 +106,7 @@ pub(crate) struct StackUsage {
     pub live: Footprint,
     noted: Time,
     /// What is live of the latest step in which it allocated.
-    latest: (StepId, Footprint),
+    pub(super) latest: (StepId, Footprint),
     pub allocations: u64,
     pub last_size: Size,
     /// What it held at the start and at the peak of the latest step.
@@ -111,8 +119,8 @@ pub(crate) struct StackUsage {
     /// The step since which it has held more than `baseline`.
     pub rising_since: StepId,
     pub later_sizes: FirstFew<Size>,
-    /// The same as `latest`, for earlier steps that were still open then.
-    overlapped: Vec<(StepId, Footprint)>,
+    /// What is live of the other steps that are still open. Each of those knows its own part.
+    pub(super) overlapped: Footprint,
     pub captured: bool,
     pub stack: StackId,
     /// What it held at the end of the baseline, which need not be the step that set the level.
@@ -168,36 +176,12 @@ impl StackUsage {
         self.noted = moments.now;
     }
 
-    /// Makes `step` the latest, before it allocates.
-    #[inline]
-    pub(super) fn turn_to(&mut self, step: StepId, is_open: impl Fn(StepId) -> bool) {
-        if self.latest.0 == step {
-            return;
-        }
-        let earlier = std::mem::replace(&mut self.latest, (step, Footprint::default()));
-        if is_open(earlier.0) || !self.overlapped.is_empty() {
-            self.overlapped.push(earlier);
-            self.overlapped
-                .retain(|&(step, live)| live.blocks > 0 && is_open(step));
-            if let Some(index) = self.overlapped.iter().position(|it| it.0 == step) {
-                self.latest = self.overlapped.swap_remove(index);
-            }
-            if self.kept(is_open).bytes <= self.baseline.bytes {
-                self.rising_since = step;
-            }
-        }
-    }
-
     /// What is live of the steps that have ended. The blocks of calls in flight may yet be freed in time.
     pub(super) fn kept(&self, is_open: impl Fn(StepId) -> bool) -> Footprint {
         let mut kept = self.live;
-        for &(_, in_flight) in self
-            .overlapped
-            .iter()
-            .chain([&self.latest])
-            .filter(|it| is_open(it.0))
-        {
-            kept -= in_flight;
+        kept -= self.overlapped;
+        if is_open(self.latest.0) {
+            kept -= self.latest.1;
         }
         kept
     }
@@ -217,10 +201,7 @@ impl StackUsage {
         warming_up: bool,
         provenance: Provenance,
     ) {
-        let added = Footprint {
-            bytes: signed(block.size),
-            blocks: 1,
-        };
+        let added = Footprint::of(block);
         if self.live.bytes <= self.baseline.bytes {
             self.rising_since = step;
         }
@@ -248,16 +229,6 @@ impl StackUsage {
         }
         if let Some(label) = provenance.label.filter(|_| !self.labels.more) {
             self.labels.add(&label.to_owned());
-        }
-    }
-
-    #[inline]
-    pub(super) fn free(&mut self, block: &Block, born: StepId) {
-        let (bytes, blocks) = (signed(block.size), 1);
-        self.live -= Footprint { bytes, blocks };
-        let mut steps = [&mut self.latest].into_iter().chain(&mut self.overlapped);
-        if let Some((_, live)) = steps.find(|it| it.0 == born) {
-            *live -= Footprint { bytes, blocks };
         }
     }
 

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Layer, Memory, Place, Size};
+use super::{Place, Size};
 
 /// Declares a number that names something, and that a trace stores as it is.
 macro_rules! id {
-    ($(#[$doc:meta])* $name:ident($number:ty)) => {
+    ($(#[$doc:meta])* struct $name:ident($number:ty)) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(transparent))]
@@ -17,20 +17,20 @@ macro_rules! id {
 
 id! {
     /// Guards are numbered from 1 in the order in which they start.
-    GuardId(u64)
+    struct GuardId(u64)
 }
 id! {
     /// A guard's steps are numbered from 1 in the order in which they begin, the warm-up included.
-    StepId(u64)
+    struct StepId(u64)
 }
 id! {
     /// A time, as the number of guards that have taken their first step. A block is from before the
     /// guards whose first step began a later epoch.
-    Epoch(u64)
+    struct Epoch(u64)
 }
 id! {
     /// An interned call stack.
-    StackId(u32)
+    struct StackId(u32)
 }
 
 impl StepId {
@@ -59,47 +59,6 @@ pub(crate) fn size(bytes: SignedBytes) -> Size {
     Size::bytes(bytes.max(0).try_into().unwrap_or(u64::MAX))
 }
 
-/// A set of addresses in which no two live blocks start at the same one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct AddressSpace(u32);
-
-impl AddressSpace {
-    const HEAP: Self = Self(0);
-    /// CUDA's unified addresses, and its handles.
-    pub const DRIVER: Self = Self(1);
-    /// The first block of a region has the region's address, so lent blocks need their own space.
-    const LENT: Self = Self(2);
-
-    /// The ids of the process's tracker of that number, from 0.
-    pub fn of_tracker(number: u32) -> Self {
-        Self(number.wrapping_add(Self::LENT.0 + 1))
-    }
-}
-
-/// What names a live block.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Address {
-    pub space: AddressSpace,
-    pub value: u64,
-}
-
-impl Address {
-    #[inline]
-    pub fn of_driver(value: u64) -> Self {
-        let space = AddressSpace::DRIVER;
-        Self { space, value }
-    }
-
-    pub fn of(place: Place, value: u64) -> Self {
-        let space = match (place.layer, place.memory) {
-            (Layer::Lent, _) => AddressSpace::LENT,
-            (_, Memory::Heap) => AddressSpace::HEAP,
-            _ => AddressSpace::DRIVER,
-        };
-        Self { space, value }
-    }
-}
-
 /// What a source noticed about an allocation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Marks {
@@ -122,11 +81,10 @@ pub(crate) struct Block {
     pub size: Size,
     pub stack: StackId,
     pub marks: Marks,
-    pub epoch: Epoch,
 }
 
 impl Block {
-    /// A block from before every guard, of which nothing else is known.
+    /// A block with no marks.
     #[inline]
     pub fn new(place: Place, size: Size, stack: StackId) -> Self {
         Self {
@@ -134,7 +92,6 @@ impl Block {
             size,
             stack,
             marks: Marks::default(),
-            epoch: Epoch(0),
         }
     }
 }

@@ -2,6 +2,9 @@
 
 use super::{Frame, Size};
 
+/// A search names no more, since each that it considers costs a few passes over the live blocks.
+pub(crate) const MOST_KEEPERS: usize = 8;
+
 /// A line of code whose blocks keep those of a leak alive. `GPU_GUARD_KEEPERS=1` looks for them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]

@@ -3,45 +3,44 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Session;
 use crate::model::{Exemption, Place, Size};
-use crate::report::notices;
 
-/// By reason and place.
-pub(super) type Allowances = BTreeMap<(Arc<str>, Place), Spent>;
+/// What is spent of each, by reason and place.
+#[derive(Default)]
+pub(crate) struct Allowances(BTreeMap<(Arc<str>, Place), Spent>);
 
 #[derive(Default)]
-pub(super) struct Spent {
+struct Spent {
     live: Size,
     has_run_out: bool,
 }
 
-impl Session {
-    /// Whether an exemption covers `size` more. If so, that counts against its limit until it is released.
-    pub fn charge(&mut self, exemption: &Exemption, place: Place, size: Size) -> bool {
-        let Some(limit) = exemption.limit else {
-            return true;
-        };
-        let spent = self
-            .allowances
-            .entry((exemption.reason.clone(), place))
-            .or_default();
-        let fits = spent.live + size <= limit;
-        if fits {
+/// A block does not fit in its allowance.
+pub(super) struct RunOut {
+    pub is_first: bool,
+}
+
+impl Allowances {
+    /// Counts `size` against an exemption's limit until it is released, if it fits.
+    pub(super) fn charge(
+        &mut self,
+        of: &Exemption,
+        place: Place,
+        size: Size,
+    ) -> Result<(), RunOut> {
+        if let Some(limit) = of.limit {
+            let spent = self.0.entry((of.reason.clone(), place)).or_default();
+            if spent.live + size > limit {
+                let is_first = !std::mem::replace(&mut spent.has_run_out, true);
+                return Err(RunOut { is_first });
+            }
             spent.live += size;
-        } else if !std::mem::replace(&mut spent.has_run_out, true) {
-            self.notices
-                .push(notices::over_allowance(&self.name, exemption, place));
         }
-        fits
+        Ok(())
     }
 
-    pub fn release(&mut self, exemption: &Exemption, place: Place, size: Size) {
-        if let Some(spent) = self
-            .allowances
-            .get_mut(&(exemption.reason.clone(), place))
-            .filter(|_| exemption.limit.is_some())
-        {
+    pub fn release(&mut self, of: &Exemption, place: Place, size: Size) {
+        if let Some(spent) = of.limit.and(self.0.get_mut(&(of.reason.clone(), place))) {
             spent.live -= size;
         }
     }

@@ -1,66 +1,85 @@
-//! A live block, and the guards that count it.
+//! A live block, and the guards that it concerns.
 
 use std::num::NonZeroU64;
-use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::SessionHandle;
+use super::cell::{Claim, SessionHandle};
+use super::event::Event;
 use crate::engine::BlockKey;
-use crate::model::{Block, Exemption, GuardId, StepId};
+use crate::model::{Block, Epoch, GuardId, StepId};
 
 #[derive(Debug)]
 pub(crate) struct LiveBlock<H> {
     pub block: Block,
-    pub counted_by: SmallVec<[(H, BlockKey); 1]>,
-    pub allowed_by: Vec<(H, Arc<Exemption>)>,
+    pub epoch: Epoch,
+    pub claims: SmallVec<[(H, Claim); 1]>,
     /// Its number in the trace that is being recorded, if it is in one.
     pub number: Option<NonZeroU64>,
 }
 
 impl<H: SessionHandle> LiveBlock<H> {
     #[inline]
-    pub fn new(block: Block) -> Self {
+    pub fn new(block: Block, epoch: Epoch) -> Self {
         Self {
             block,
-            counted_by: SmallVec::new(),
-            allowed_by: Vec::new(),
+            epoch,
+            claims: SmallVec::new(),
             number: None,
         }
     }
 
+    /// Notes what a guard has made of it.
+    #[inline(always)]
+    pub fn add(&mut self, guard: &H, claim: Claim) {
+        self.block.marks.allowed |= matches!(claim, Claim::Allowed(_));
+        self.claims.push((guard.clone(), claim));
+    }
+
+    /// The guards that count it.
+    #[inline]
+    pub fn counted_by(&self) -> impl Iterator<Item = (&H, BlockKey)> {
+        self.claims.iter().filter_map(|(guard, claim)| match claim {
+            Claim::Counted(key) => Some((guard, *key)),
+            Claim::Allowed(_) => None,
+        })
+    }
+
     /// Tells every guard concerned that the block was freed. `during` are the steps that the
     /// freeing thread's allocations would belong to.
-    #[inline]
+    #[inline(always)]
     pub fn free<'a>(&self, during: impl Iterator<Item = (&'a H, StepId)> + Clone)
     where
         H: 'a,
     {
-        let step_of = |guard: &H| Some(during.clone().find(|(open, _)| open.id() == guard.id())?.1);
+        let block = &self.block;
+        let freed = |guard: &H, key| {
+            let step = during.clone().find(|(open, _)| open.id() == guard.id());
+            Event::Freed(key, block.size, step.map_or(StepId::BETWEEN, |it| it.1))
+        };
         let mut inheritors = SmallVec::<[GuardId; 2]>::new();
-        for (guard, key) in &self.counted_by {
-            guard.with_cell(|cell| {
-                if let Some(session) = &mut cell.session {
-                    session.judge.free(&self.block, *key, step_of(guard));
+        for (guard, claim) in &self.claims {
+            match *claim {
+                Claim::Counted(key) => guard.with_cell(|cell| {
+                    cell.log(|| freed(guard, key));
+                    for next in &cell.successors {
+                        next.with_cell(|cell| {
+                            if cell.has_inherited(key) {
+                                cell.log(|| freed(next, key));
+                                inheritors.push(next.id());
+                            }
+                        });
+                    }
+                }),
+                Claim::Allowed(ref exemption) => {
+                    guard.drained(|it| it.allowances.release(exemption, block.place, block.size));
                 }
-                for next in &cell.successors {
-                    next.with(|session| {
-                        if session.judge.has_inherited(*key) {
-                            session.judge.free(&self.block, *key, step_of(next));
-                            inheritors.push(next.id());
-                        }
-                    });
-                }
-            });
+            }
         }
-        for (guard, exemption) in &self.allowed_by {
-            guard.with(|it| it.release(exemption, self.block.place, self.block.size));
-        }
-        let counts =
-            |id| inheritors.contains(&id) || self.counted_by.iter().any(|it| it.0.id() == id);
-        for (guard, step) in during.clone().filter(|(guard, _)| !counts(guard.id())) {
-            if self.block.epoch < guard.epoch() && !self.block.marks.allowed {
-                guard.with(|session| session.judge.free_from_before(&self.block, step));
+        let counts = |id| inheritors.contains(&id) || self.counted_by().any(|it| it.0.id() == id);
+        for (guard, step) in during.clone() {
+            if self.epoch < guard.epoch() && !block.marks.allowed && !counts(guard.id()) {
+                guard.drained(|session| session.apply(Event::FreedOlder(step, block)));
             }
         }
     }

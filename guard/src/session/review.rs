@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::SessionHandle;
+use super::cell::SessionHandle;
 use crate::engine::{Alarm, Cause};
-use crate::model::{Frames, Layer, Memory, Place, Search, Source, Symbols};
+use crate::model::{Frames, Layer, Memory, Place, Search, Size, Source, Symbols};
 use crate::report::blame::Blame;
 use crate::report::explain::{self, GuardInfo};
 use crate::report::keepers::Inquiry;
@@ -39,32 +39,42 @@ pub(crate) enum Moment {
     End,
 }
 
+/// What a review has to find out from the running program, or from its trace.
+#[derive(Clone, Copy)]
+pub(crate) struct Lookups<'a> {
+    pub symbols: &'a dyn Symbols,
+    /// How much more fits in a place. Only a live guard can ask the card.
+    pub room: fn(Place) -> Option<Size>,
+    /// What keeps a leak alive. It gives `None` unless keepers are asked for.
+    pub keepers: &'a dyn Fn(&Inquiry) -> Option<Search>,
+}
+
 /// Explains and logs the alarms that no suppression excuses and that no other alarm covers.
 #[cold]
 pub(crate) fn review(
     guard: &impl SessionHandle,
     mut alarms: Vec<Alarm>,
     (repeats, moment): (Repeats, Moment),
-    symbols: &dyn Symbols,
+    lookups: Lookups,
 ) -> Review {
     let mut review = Review::default();
     if repeats == Repeats::Count {
-        guard.with(|session| {
+        guard.drained(|session| {
             alarms.retain(|alarm| {
-                let repeat = session.log.count_repeat(alarm);
+                let repeat = session.violations.count_repeat(alarm);
                 review.all.extend(repeat.map(|key| (alarm.place, key)));
                 repeat.is_none()
             })
         });
     }
-    let Some(findings) = examine(guard, &alarms, (repeats, moment), symbols) else {
+    let Some(findings) = examine(guard, &alarms, (repeats, moment), lookups) else {
         return review;
     };
-    guard.with(|session| {
+    guard.drained(|session| {
         session
-            .log
+            .violations
             .note_uses(findings.excusing, &session.suppressions);
-        session.log.has_excused_the_driver |= findings.excuses_the_driver;
+        session.violations.has_excused_the_driver |= findings.excuses_the_driver;
         let is_growth = |alarm: &Alarm| matches!(alarm.cause, Cause::Growth { .. });
         let was_unsure =
             alarms.iter().any(is_growth) && std::mem::take(&mut session.is_reviewing_growth);
@@ -77,11 +87,11 @@ pub(crate) fn review(
         }
         session.notices.extend(findings.doubts);
         for (alarm, violation) in findings.violations {
-            if violation.leak.is_some() && session.log.has_leak(alarm.place, alarm.step) {
+            if violation.leak.is_some() && session.violations.has_leak(alarm.place, alarm.step) {
                 continue;
             }
             review.all.push((violation.place, violation.key()));
-            if session.log.add(&violation, alarm) || repeats == Repeats::Tell {
+            if session.violations.add(&violation, alarm) || repeats == Repeats::Tell {
                 review.news.push(violation);
             }
         }
@@ -93,10 +103,10 @@ pub(crate) fn review(
 pub(crate) fn leaks_so_far(
     guard: &impl SessionHandle,
     moment: Moment,
-    symbols: &dyn Symbols,
+    lookups: Lookups,
 ) -> Vec<Violation> {
-    let alarms = guard.with(|it| it.alarms_so_far()).unwrap_or_default();
-    let found = examine(guard, &alarms, (Repeats::Tell, moment), symbols).into_iter();
+    let alarms = guard.drained(|it| it.alarms_so_far()).unwrap_or_default();
+    let found = examine(guard, &alarms, (Repeats::Tell, moment), lookups).into_iter();
     found.flat_map(|it| it.violations).map(|it| it.1).collect()
 }
 
@@ -117,10 +127,11 @@ fn examine<'a>(
     guard: &impl SessionHandle,
     alarms: &'a [Alarm],
     (repeats, moment): (Repeats, Moment),
-    symbols: &dyn Symbols,
+    lookups: Lookups,
 ) -> Option<Findings<'a>> {
     alarms.first()?;
-    let (info, rules, suppressions) = guard.with(|session| {
+    let symbols = lookups.symbols;
+    let (info, rules, suppressions) = guard.drained(|session| {
         let rules = session.judge.rules().clone();
         let info = GuardInfo {
             name: session.name.clone(),
@@ -134,7 +145,7 @@ fn examine<'a>(
     })?;
 
     let search = |alarm: &Alarm, sites: Vec<&Frames>| -> Option<Search> {
-        guard.keepers(&Inquiry {
+        (lookups.keepers)(&Inquiry {
             place: alarm.place,
             step: alarm.step,
             sites,
@@ -166,13 +177,13 @@ fn examine<'a>(
     for (alarm, blame) in standing {
         if !covering.iter().any(|other| covers(other, alarm)) {
             let mut violation =
-                explain::violation(&info, alarm, &blame, || guard.room(alarm.place));
+                explain::violation(&info, alarm, &blame, || (lookups.room)(alarm.place));
             if let Some(site) = violation.sites.first_mut() {
                 site.source = site.location().and_then(|frame| symbols.source_line(frame));
             }
             let is_told = || {
                 repeats == Repeats::Tell
-                    || guard.with(|it| it.log.is_repeat(&violation)) == Some(false)
+                    || guard.drained(|it| it.violations.is_repeat(&violation)) == Some(false)
             };
             if moment != Moment::Preview
                 && violation.may_have_keepers()

@@ -3,12 +3,14 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::engine::Cause;
+use crate::config::Rules;
+use crate::engine::{Alarm, Cause};
 use crate::model::*;
 
 const PLACES: [Place; 4] = [
@@ -112,8 +114,8 @@ impl Plain {
         guard
     }
 
-    fn judge<R>(&self, work: impl FnOnce(&mut Judge) -> R) -> R {
-        self.with(|session| work(&mut session.judge)).unwrap()
+    fn apply(&self, event: Event) -> Vec<Alarm> {
+        self.drained(|session| session.apply(event)).unwrap()
     }
 }
 
@@ -125,12 +127,12 @@ fn engine(program: &Program) -> Vec<Vec<Verdict>> {
                 Op::Allocate(place, size, allowed) => {
                     let mut block =
                         Block::new(PLACES[place], size.into(), StackId(size as u32 % 3));
-                    (block.epoch, block.marks.allowed) = (epoch, allowed);
-                    let counted_by = &mut live.push_mut(LiveBlock::new(block)).counted_by;
+                    block.marks.allowed = allowed;
+                    let live = live.push_mut(LiveBlock::new(block, epoch));
                     if let Some((guard, step)) = open.filter(|_| !allowed) {
-                        let key = guard
-                            .judge(|judge| judge.allocate(step, &block, Provenance::default()));
-                        counted_by.push((guard.clone(), key.unwrap()));
+                        let claim = guard
+                            .with_cell(|it| it.allocate(step, &block, None, Provenance::default()));
+                        live.add(guard, claim.unwrap());
                     }
                 }
                 Op::Free(_) if live.is_empty() => {}
@@ -147,11 +149,12 @@ fn engine(program: &Program) -> Vec<Vec<Verdict>> {
         if index == program.handed_over {
             guard = Plain::new(2, program.rules.clone(), Role::SteadyState, Some(&guard));
         }
-        let step = guard.judge(Judge::begin);
+        let step = StepId(index as u64 + 1);
+        guard.apply(Event::Began(step, Reach::Current));
         run(inside, guard.epoch(), Some((&guard, step)));
         let mut found = Vec::new();
-        for alarm in guard.judge(|judge| judge.end(step, Ending::Ended, &[])) {
-            guard.judge(|judge| judge.reported(&alarm));
+        for alarm in guard.apply(Event::Ended(step, Ending::Ended, &[])) {
+            guard.drained(|it| it.judge.reported(&alarm));
             let place = alarm.place;
             match alarm.cause {
                 Cause::Allocation { count, .. } => {

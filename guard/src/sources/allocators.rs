@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use crate::config::Rules;
-use crate::model::{Address, AddressSpace, Memory, Place, Size, Source};
-use crate::runtime::events::{self, NewBlock};
-pub(crate) use crate::runtime::out_of_memory::failed;
-use crate::runtime::process::PROCESS;
-use crate::runtime::source::MemorySource;
-pub(crate) use crate::runtime::verdict::admit;
+use crate::model::{Memory, Place, Size, Source};
+use crate::runtime::guard::source::MemorySource;
+use crate::runtime::ledger::blocks::{Address, DRIVER};
+use crate::runtime::ledger::events::{self, NewBlock};
+use crate::runtime::process;
+pub(crate) use crate::runtime::run::out_of_memory::failed;
+pub(crate) use crate::runtime::run::verdict::admit;
 use crate::sys::lock::{Lock, Tracking};
 use crate::sys::machine_memory;
 
@@ -25,9 +26,9 @@ static OWN_BLOCKS: Lock<FxHashSet<u64>> = Lock::new(FxHashSet::with_hasher(FxBui
 /// What the allocators on a thread and the sources below them know of each other.
 struct Overlap {
     /// The block that the driver watch or `Heap` last recorded.
-    seen_below: Cell<Option<Address>>,
+    seen_below: Cell<Option<Address<'static>>>,
     /// The block whose free an allocator has recorded, and the driver has yet to see.
-    freed_above: Cell<Option<Address>>,
+    freed_above: Cell<Option<Address<'static>>>,
     /// A back end is taking a fresh block.
     in_back_end: Cell<bool>,
 }
@@ -70,8 +71,8 @@ pub(crate) fn fresh<T, E>(
             .as_ref()
             .map(|it| NewBlock::new(place, address(it), size));
         if let Ok(NewBlock { address, .. }) = new
-            && address.space == AddressSpace::DRIVER
-            && !PROCESS.is_off()
+            && address == DRIVER.address(address.value)
+            && !process::is_off()
         {
             OWN_BLOCKS.lock().insert(address.value);
         }
@@ -79,7 +80,7 @@ pub(crate) fn fresh<T, E>(
             .ok()
             .filter(|new| overlap.seen_below.take() != Some(new.address))
         {
-            events::allocated(new);
+            events::allocated(&new);
         }
         block
     })
@@ -87,13 +88,13 @@ pub(crate) fn fresh<T, E>(
 
 /// Records that a pool lent a block. `place` is at `Layer::Lent`.
 pub(crate) fn lent(place: Place, address: u64, size: Size) {
-    events::allocated(NewBlock::new(place, address, size));
+    events::allocated(&NewBlock::new(place, address, size));
 }
 
 /// Records the end of a fresh or lent block. Call it before the address can be handed out again.
 pub(crate) fn freeing(place: Place, address: u64) {
     let address = Address::of(place, address);
-    if address.space == AddressSpace::DRIVER && !PROCESS.is_off() {
+    if address == DRIVER.address(address.value) && !process::is_off() {
         OWN_BLOCKS.lock().remove(&address.value);
     }
     if events::freed(address) {
@@ -103,7 +104,7 @@ pub(crate) fn freeing(place: Place, address: u64) {
 
 /// Ends the driver's live blocks that no allocator will report the free of.
 pub(super) fn forget_others_blocks() {
-    events::forget_except(AddressSpace::DRIVER, |at| OWN_BLOCKS.lock().contains(&at));
+    events::forget(&DRIVER, |at| OWN_BLOCKS.lock().contains(&at));
 }
 
 /// Runs `work` with its allocations unseen: for an allocator's own bookkeeping.
@@ -114,7 +115,7 @@ pub(crate) fn unseen<R>(work: impl FnOnce() -> R) -> R {
 
 /// Records a block that the driver watch or `Heap` saw.
 #[inline(always)]
-pub(super) fn allocated_below(new: NewBlock) {
+pub(super) fn allocated_below(new: &NewBlock<'static>) {
     if Tracking::current() == Tracking::All {
         events::allocated(new);
         let _ = OVERLAP.try_with(|overlap| overlap.seen_below.set(Some(new.address)));
@@ -123,7 +124,7 @@ pub(super) fn allocated_below(new: NewBlock) {
 
 /// Whether an allocator has recorded the free of a block that is no longer known.
 #[inline]
-pub(super) fn was_freed_above(address: Address) -> bool {
+pub(super) fn was_freed_above(address: Address<'static>) -> bool {
     OVERLAP.try_with(|overlap| overlap.freed_above.take()) == Ok(Some(address))
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::config::Rules;
 use crate::model::{Layer, Memory, Place, Size, Source};
 use crate::report::{Notice, notices};
-use crate::runtime::source::{MemorySource, Total};
+use crate::runtime::guard::source::{MemorySource, Total};
 use crate::sys::cuda::{Counter, Driver};
 
 /// Whether a pool has been seen to hold a block. Until then the counters show nothing: the device may

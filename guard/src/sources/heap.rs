@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::allocators;
 pub(crate) use crate::config::keepers::smallest_block;
 use crate::config::{Rules, keepers};
-use crate::model::{Address, Memory, Place, SMALL_HEAP_BLOCK, Size, Source};
-use crate::runtime::events::{self, Freeing, NewBlock};
-use crate::runtime::process::PROCESS;
-use crate::runtime::source::MemorySource;
-use crate::runtime::{fork, pause, young};
+use crate::model::{Memory, Place, SMALL_HEAP_BLOCK, Size, Source};
+use crate::runtime::guard::source::MemorySource;
+use crate::runtime::ledger::blocks::Address;
+use crate::runtime::ledger::events::{self, Freeing, NewBlock};
+use crate::runtime::ledger::{pause, young};
+use crate::runtime::process::{self, fork};
 use crate::stack;
 use crate::sys::lock::Tracking;
 
@@ -50,7 +51,7 @@ pub(crate) fn will_be_scanned(layout: Layout) -> bool {
 /// Whether every block is recorded now, on this thread.
 #[inline]
 fn records_all() -> bool {
-    keepers::are_on() && Tracking::current() != Tracking::Off && !PROCESS.is_off()
+    keepers::are_on() && Tracking::current() != Tracking::Off && !process::is_off()
 }
 
 #[inline(never)]
@@ -66,18 +67,19 @@ pub(crate) fn allocated(block: *mut u8, layout: Layout, shrunk: bool) {
     }
     let size = Size::bytes(layout.size() as u64);
     let mut new = NewBlock::new(Place::HEAP, block as u64, size);
-    new.marks.shrunk = shrunk;
+    new.block.marks.shrunk = shrunk;
     if records_all() && Tracking::current() == Tracking::All {
         let _untracked = Tracking::Off.limit();
-        let waits = events::caught(|| {
-            (new.stack, new.marks.may_point) = (stack::capture(), will_be_scanned(layout));
+        let waits = process::catch_own_panic(|| {
+            (new.block.stack, new.block.marks.may_point) =
+                (stack::capture(), will_be_scanned(layout));
             layout.size() < SMALL_HEAP_BLOCK && young::add(&new)
         });
         if waits != Some(false) {
             return;
         }
     }
-    allocators::allocated_below(new);
+    allocators::allocated_below(&new);
 }
 
 #[inline(never)]

@@ -4,8 +4,8 @@ use std::sync::{Arc, Weak};
 
 use crate::config::Rules;
 use crate::model::{Layer, Memory, Place, Size, Source};
-use crate::runtime::context::{self, UserHook};
-use crate::runtime::source::{MemorySource, Total, may_call_user};
+use crate::runtime::guard::source::{MemorySource, Total, may_call_user};
+use crate::runtime::thread::context::{self, UserHook};
 
 struct HookSource {
     /// The thread's hooks when the guard started. Each stops applying when the user drops it.

@@ -1,5 +1,5 @@
 //! What tells the guard of memory. Each source is a file or a folder that implements
-//! `runtime::source::MemorySource`, and is listed in `for_guard`.
+//! `runtime::guard::source::MemorySource`, and is listed in `for_guard`.
 
 #[cfg(feature = "enabled")]
 pub(crate) mod allocators;
@@ -23,10 +23,10 @@ pub(crate) use inert::{allocators, heap, trackers};
 #[cfg(feature = "enabled")]
 pub(crate) fn for_guard(
     watch: crate::model::Watch,
-) -> Vec<Box<dyn crate::runtime::source::MemorySource>> {
+) -> Vec<Box<dyn crate::runtime::guard::source::MemorySource>> {
     use crate::model::Watch;
 
-    let mut sources: Vec<Box<dyn crate::runtime::source::MemorySource>> = Vec::new();
+    let mut sources: Vec<Box<dyn crate::runtime::guard::source::MemorySource>> = Vec::new();
     if let Some(driver) = crate::sys::cuda::load() {
         sources.push(match (watch == Watch::Auto).then(|| cupti::start(driver)) {
             Some(Ok(calls)) => Box::new(calls),

@@ -1,21 +1,24 @@
 //! The blocks that other crates report through a `Tracker`.
 
-use crate::config::{Rules, environment};
-use crate::model::{Address, AddressSpace, GuardId, Memory, Place, Size, Source, TrackerName};
-use crate::report::{Notice, notices};
-use crate::runtime::events::{self, NewBlock};
-use crate::runtime::process::PROCESS;
-use crate::runtime::source::MemorySource;
-use crate::sys::lock::Lock;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 
-/// How many trackers the process has had, and each name and kind of memory that they have reported on.
-static TRACKERS: Lock<(u32, Vec<Coverage>)> = Lock::new((0, Vec::new()));
+use crate::config::{Rules, environment};
+use crate::model::{GuardId, Memory, Place, Size, Source, TrackerName};
+use crate::report::{Notice, notices};
+use crate::runtime::guard::source::MemorySource;
+use crate::runtime::ledger::blocks::Table;
+use crate::runtime::ledger::events::{self, NewBlock};
+use crate::runtime::process::{self, Key};
+use crate::sys::lock::{Lock, Tracking};
+
+/// Each name and kind of memory that the process's trackers have reported on.
+static COVERAGE: Lock<Vec<Coverage>> = Lock::new(Vec::new());
 
 struct Coverage {
     name: TrackerName,
     memory: Memory,
     /// The trackers that still report, and the newest guard when the last of the others stopped.
-    live: Vec<AddressSpace>,
+    live: Vec<Key>,
     last_guard: GuardId,
     /// The same, for the last time that a new tracker took over after all had stopped.
     last_interrupted: GuardId,
@@ -30,14 +33,14 @@ pub(super) struct Trackers {
 impl Trackers {
     pub fn new() -> Self {
         Self {
-            after: PROCESS.newest_guard(),
+            after: process::newest_guard(),
         }
     }
 }
 
 impl MemorySource for Trackers {
     fn describe(&self, rules: &Rules) -> Option<Source> {
-        let (_, coverage) = &*TRACKERS.lock();
+        let coverage = COVERAGE.lock();
         let current = coverage
             .iter()
             .filter(|it| !it.live.is_empty() || it.last_guard > self.after);
@@ -49,14 +52,18 @@ impl MemorySource for Trackers {
     }
 
     fn limits(&self, guard: &str) -> Vec<Notice> {
-        let (_, coverage) = &*TRACKERS.lock();
+        let coverage = COVERAGE.lock();
         let interrupted = coverage.iter().find(|it| it.last_interrupted > self.after);
         Vec::from_iter(interrupted.map(|it| notices::tracker_replaced(guard, it.name.as_str())))
     }
 }
 
-/// One tracker. Its ids are an address space of their own.
-pub(crate) struct TrackedBlocks(AddressSpace);
+/// One tracker, and its live blocks by their ids.
+pub(crate) struct TrackedBlocks(Key, Box<Table>);
+
+// No foreign code runs under the table's locks, so a panic leaves it consistent.
+impl UnwindSafe for TrackedBlocks {}
+impl RefUnwindSafe for TrackedBlocks {}
 
 impl TrackedBlocks {
     pub fn is_active() -> bool {
@@ -64,20 +71,16 @@ impl TrackedBlocks {
     }
 
     pub fn new() -> Self {
-        if PROCESS.is_off() {
-            return Self(AddressSpace::of_tracker(0));
-        }
-        let (count, _) = &mut *TRACKERS.lock();
-        *count += 1;
-        Self(AddressSpace::of_tracker(*count - 1))
+        let _untracked = Tracking::FreesOnly.limit();
+        Self(Key::new(), Box::new(Table::new()))
     }
 
     /// Tells guards that this tracker reports on a kind of memory.
     pub fn announce(&self, name: TrackerName, memory: Memory) {
-        if PROCESS.is_off() {
+        if process::is_off() {
             return;
         }
-        let (_, coverage) = &mut *TRACKERS.lock();
+        let mut coverage = COVERAGE.lock();
         let known = coverage
             .iter()
             .position(|it| (it.name, it.memory) == (name, memory));
@@ -101,10 +104,10 @@ impl TrackedBlocks {
     }
 
     pub fn allocated(&self, id: u64, size: Size, place: Place, label: Option<&str>) {
-        let (address, new) = (self.address(id), NewBlock::new(place, id, size));
+        let (address, new) = (self.1.address(id), NewBlock::new(place, id, size));
         // What a panic's own backtrace takes from an arena is not the step's doing.
         if size > Size::ZERO && !std::thread::panicking() {
-            events::allocated(NewBlock {
+            events::allocated(&NewBlock {
                 address,
                 label,
                 ..new
@@ -113,31 +116,23 @@ impl TrackedBlocks {
     }
 
     pub fn freed(&self, id: u64) {
-        events::freed(self.address(id));
-    }
-
-    fn address(&self, value: u64) -> Address {
-        Address {
-            space: self.0,
-            value,
-        }
+        events::freed(self.1.address(id));
     }
 }
 
 impl Drop for TrackedBlocks {
     fn drop(&mut self) {
-        if PROCESS.is_off() {
+        if process::is_off() {
             return;
         }
-        events::forget(self.0);
-        for entry in TRACKERS
+        events::forget(&self.1, |_| false);
+        for entry in COVERAGE
             .lock()
-            .1
             .iter_mut()
             .filter(|it| it.live.contains(&self.0))
         {
-            entry.live.retain(|&space| space != self.0);
-            entry.last_guard = PROCESS.newest_guard();
+            entry.live.retain(|&key| key != self.0);
+            entry.last_guard = process::newest_guard();
         }
     }
 }

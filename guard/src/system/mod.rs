@@ -12,11 +12,9 @@ mod diagnosis;
 mod examine;
 mod processes;
 mod table;
-mod usage;
+pub(crate) mod usage;
 
 pub use diagnosis::{CudaVersion, Diagnosis, Finding, ParseVersionError, Problem, Severity};
 pub use examine::{diagnose, diagnose_for};
 pub use processes::HostMemory;
-#[cfg(feature = "cli")]
-pub(crate) use usage::usage_of_others;
 pub use usage::{Gpu, GpuUuid, Process, Totals, Usage, UsageError, usage};

@@ -106,13 +106,8 @@ pub fn usage(pids: &[u32]) -> Result<Usage, UsageError> {
     measure(pids, None)
 }
 
-/// As [`usage`], without this process, which descends from the shell that asks.
-#[cfg(feature = "cli")]
-pub(crate) fn usage_of_others(pids: &[u32]) -> Result<Usage, UsageError> {
-    measure(pids, Some(std::process::id()))
-}
-
-fn measure(pids: &[u32], leave_out: Option<u32>) -> Result<Usage, UsageError> {
+/// As [`usage`], without the process `leave_out`.
+pub(crate) fn measure(pids: &[u32], leave_out: Option<u32>) -> Result<Usage, UsageError> {
     let (host, mut table) =
         processes::read().map_err(|error| UsageError::Unsupported(error.to_string()))?;
     table.0.retain(|&pid, _| Some(pid) != leave_out);

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::words::{Headroom, Watching, Word};
-use crate::model::{Check, Ending, GuardId, Memory, Place, Reach, Rule, Size, StackId, StepId};
+use crate::model::{
+    Check, Ending, GuardId, KeeperKind, Memory, Place, Reach, Rule, Size, StackId, StepId,
+};
 use crate::report::NoticeKind;
 
 pub(crate) const FORMAT: &str = "gpu-guard-trace";
@@ -16,9 +18,8 @@ pub(crate) const VERSION: u64 = 1;
 pub(crate) const EXTENSION: &str = "jsonl";
 
 /// No line is longer. The writer keeps to it with [`clip`].
-#[cfg(any(feature = "cli", test))]
 pub(crate) const LONGEST_LINE: Size = Size::mib(1);
-const LONGEST_TEXT: Size = Size::kib(16);
+const LONGEST_TEXT: Size = Size::bytes(LONGEST_LINE.get() / 64);
 
 /// Text that the program chose, cut to a length that keeps any record within a line.
 pub(crate) fn clip(text: &str) -> String {
@@ -66,7 +67,7 @@ pub(crate) enum Record {
     Free(Free),
     FreeOlder(FreeOlder),
     Refuse(Refuse),
-    Keepers(super::keepers::Searched),
+    Keepers(Searched),
     Violation(Violation),
     OutOfMemory {
         guard: GuardId,
@@ -275,6 +276,33 @@ pub(crate) struct Refuse {
     pub size: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub stack: StackId,
+}
+
+/// A replay has no heap to scan, so it is told what keepers the live guard found. This
+/// follows the `end` of the step whose verdict it explains, and precedes the guard's `finish`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Searched {
+    pub guard: GuardId,
+    pub step: StepId,
+    pub place: Word<Place>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub found: Vec<Found>,
+    /// Why the memory could not be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refused: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Found {
+    pub kind: Word<KeeperKind>,
+    pub steps: u64,
+    pub bytes: u64,
+    pub shared: u64,
+    pub lines: u64,
+    /// A frame, and its bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub largest: Option<(u32, u64)>,
+    pub frames: Vec<u32>,
 }
 
 /// What the live guard said. A replay reaches its own verdicts.

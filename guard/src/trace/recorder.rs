@@ -1,5 +1,5 @@
 //! Turns a live guard's events into records. This only buffers, so it is safe inside the global
-//! allocator and the driver's callbacks.
+//! allocator and the driver's callbacks, but for a search for keepers.
 
 use std::num::NonZeroU64;
 
@@ -7,11 +7,10 @@ use super::format::{self, Record, Steps, clip};
 use super::words::Headroom;
 use super::words::Word::Known;
 use super::writer::Writer;
-use crate::model::{
-    Block, Ending, GuardId, Memory, Reach, Reading, Role, Size, Source, StepId, Worker,
-};
+use crate::model::{GuardId, Keeper, Memory, Role, Search, Size, StepId, Worker};
 use crate::report::{Notice, Violation};
-use crate::session::{LiveBlock, Session, SessionHandle};
+use crate::session::{Claim, Event, LiveBlock, Session, SessionHandle};
+use crate::stack::ProgramSymbols;
 
 impl Writer {
     /// `after` is the `#[warm_up]` that the guard carries on from.
@@ -43,44 +42,88 @@ impl Writer {
         }
     }
 
-    pub fn watches(&mut self, guard: GuardId, sources: &[Source]) {
-        let sources = sources.iter().map(Into::into).collect();
-        self.push(&Record::Watched(format::Watched { guard, sources }));
+    /// Records an event that concerns one guard alone. Write the buffer before a search for keepers.
+    #[cold]
+    pub fn record(&mut self, guard: GuardId, event: Event) {
+        let us = self.microseconds();
+        let record = match event {
+            Event::Began(step, reach) => Record::Begin(format::Begin {
+                guard,
+                step,
+                threads: Known(reach),
+                us,
+            }),
+            Event::Ended(step, ending, readings) => {
+                let readings = readings.iter().map(|reading| format::Reading {
+                    place: Known(reading.place),
+                    used: reading.used.get(),
+                    transient: reading.transient.map(Size::get),
+                    allowed: reading.allowed.get(),
+                });
+                let (how, readings) = (Known(ending), readings.collect());
+                Record::End(format::End {
+                    guard,
+                    step,
+                    how,
+                    readings,
+                    us,
+                })
+            }
+            Event::Requested(step, block) => Record::Refuse(format::Refuse {
+                guard,
+                step,
+                place: Known(block.place),
+                size: block.size.get(),
+                stack: self.mention(block.stack),
+            }),
+            Event::Rearmed => Record::Rearm { guard },
+            Event::Watching(sources) => {
+                let sources = sources.iter().map(Into::into).collect();
+                Record::Watched(format::Watched { guard, sources })
+            }
+            Event::Searched(step, place, search) => {
+                let (keepers, refused) = match search {
+                    Search::Found(keepers) => (&keepers[..], None),
+                    Search::Refused(reason) => (&[][..], Some(clip(reason))),
+                };
+                let (place, found) = (
+                    Known(place),
+                    keepers.iter().map(|it| self.found(it)).collect(),
+                );
+                Record::Keepers(format::Searched {
+                    guard,
+                    step,
+                    place,
+                    found,
+                    refused,
+                })
+            }
+            // A block has one record for all its guards, and notices are recorded at the guard's end.
+            Event::Allocated(..)
+            | Event::Allowed(..)
+            | Event::Freed(..)
+            | Event::FreedOlder(..)
+            | Event::Noticed(_) => return,
+        };
+        self.push(&record);
     }
 
-    #[cold]
-    pub fn step_began(&mut self, guard: GuardId, step: StepId, reach: Reach) {
-        let (threads, us) = (Known(reach), self.microseconds());
-        self.push(&Record::Begin(format::Begin {
-            guard,
-            step,
-            threads,
-            us,
-        }));
-    }
-
-    #[cold]
-    pub fn step_ended(
-        &mut self,
-        guard: GuardId,
-        step: StepId,
-        ending: Ending,
-        readings: &[Reading],
-    ) {
-        let readings = readings.iter().map(|reading| format::Reading {
-            place: Known(reading.place),
-            used: reading.used.get(),
-            transient: reading.transient.map(Size::get),
-            allowed: reading.allowed.get(),
-        });
-        let (how, readings, us) = (Known(ending), readings.collect(), self.microseconds());
-        self.push(&Record::End(format::End {
-            guard,
-            step,
-            how,
-            readings,
-            us,
-        }));
+    fn found(&mut self, keeper: &Keeper) -> format::Found {
+        let largest = keeper.largest.as_ref();
+        format::Found {
+            kind: Known(keeper.kind),
+            steps: keeper.steps,
+            bytes: keeper.bytes.get(),
+            shared: keeper.shared.get(),
+            lines: keeper.lines,
+            largest: largest
+                .map(|it| (self.write_frame(&it.frame, &ProgramSymbols), it.bytes.get())),
+            frames: keeper
+                .frames
+                .iter()
+                .map(|it| self.write_frame(it, &ProgramSymbols))
+                .collect(),
+        }
     }
 
     /// Gives the block its number in the trace. `origin` gives a guard's step, and the allocating
@@ -94,15 +137,12 @@ impl Writer {
     ) {
         let block = live.block;
         // Outside steps, the heap's traffic would fill the file and explain nothing.
-        if live.counted_by.is_empty()
-            && live.allowed_by.is_empty()
-            && block.place.memory == Memory::Heap
-        {
+        if live.claims.is_empty() && block.place.memory == Memory::Heap {
             return;
         }
         self.blocks += 1;
         live.number = NonZeroU64::new(self.blocks);
-        let steps = live.counted_by.iter().filter_map(|(guard, _)| {
+        let steps = live.counted_by().filter_map(|(guard, _)| {
             let (step, worker) = origin(guard.id())?;
             let thread = worker.map(|worker| format::Thread {
                 id: worker.number,
@@ -115,13 +155,13 @@ impl Writer {
                 thread,
             })
         });
-        let allowed = live
-            .allowed_by
-            .iter()
-            .map(|(guard, exemption)| format::Allowed {
+        let allowed = live.claims.iter().filter_map(|(guard, claim)| match claim {
+            Claim::Counted(_) => None,
+            Claim::Allowed(exemption) => Some(format::Allowed {
                 guard: guard.id(),
                 reason: clip(&exemption.reason),
-            });
+            }),
+        });
         let alloc = format::Alloc {
             block: self.blocks,
             place: Known(block.place),
@@ -146,7 +186,7 @@ impl Writer {
         during: impl Iterator<Item = (&'a H, StepId)>,
     ) {
         let concerned =
-            during.filter(|(guard, _)| live.number.is_some() || live.block.epoch < guard.epoch());
+            during.filter(|(guard, _)| live.number.is_some() || live.epoch < guard.epoch());
         let steps = concerned.map(|(guard, step)| format::Step {
             guard: guard.id(),
             step,
@@ -159,22 +199,6 @@ impl Writer {
             None if steps.is_empty() => return,
             None => Record::FreeOlder(format::FreeOlder { place, size, steps }),
         });
-    }
-
-    /// The wrapping allocator is about to fail an allocation, unless a suppression excuses it.
-    pub fn refusing(&mut self, guard: GuardId, step: StepId, block: &Block) {
-        let (place, size, stack) = (
-            Known(block.place),
-            block.size.get(),
-            self.mention(block.stack),
-        );
-        self.push(&Record::Refuse(format::Refuse {
-            guard,
-            step,
-            place,
-            size,
-            stack,
-        }));
     }
 
     pub fn guard_ended(&mut self, guard: GuardId, notices: &[Notice]) {

@@ -1,5 +1,5 @@
 //! The `gpu-guard` program. Its code is in the library, whose engine it replays traces through.
 
 fn main() -> std::process::ExitCode {
-    gpu_guard::__command_line()
+    gpu_guard::cli::main()
 }

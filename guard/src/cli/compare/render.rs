@@ -4,8 +4,9 @@ use std::fmt::{self, Display, Formatter};
 
 use super::comparison::{Change, Comparison, PlaceChange, Presence, Verdict};
 use super::tolerance::Figure;
+use crate::cli::output::shorten;
 use crate::model::Size;
-use crate::report::text::{Emphasis, Styled, annotation, list, plural, shorten};
+use crate::report::text::{Emphasis, Styled, annotation, list, plural};
 
 /// These keep the Markdown within what a comment on a pull request may hold. The JSON has everything.
 const MOST_PLACES: usize = 8;

@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 
 use crate::cli::inputs::{self, names_the_format, open, unreadable};
 use crate::cli::output::Error;
+use crate::cli::trace::merge::{JSON_VERSION, Job, LeftOut, Selection};
+use crate::cli::trace::reader;
+use crate::cli::trace::replay::{Overrides, Views, replay};
 use crate::model::{Frame, Layer, Place, TrackerName};
 use crate::report::text::printable;
-use crate::trace::merge::{JSON_VERSION, Job, LeftOut, Selection};
-use crate::trace::reader;
-use crate::trace::replay::{Overrides, Views, replay};
 
 /// What is `None` here and below is missing from the reports of version 0.1.0.
 #[derive(Deserialize)]

@@ -9,13 +9,13 @@ use std::path::Path;
 
 pub use damage::Damage;
 
+use crate::cli::trace::merge::{Job, Selection};
+use crate::cli::trace::page::Page;
+use crate::cli::trace::reader::Error;
+use crate::cli::trace::replay::{Overrides, Views, replay};
 use crate::config::Suppressions;
 use crate::model::{Frame, Rule, Size, Spike};
 use crate::report::text::{Palette, Styled};
-use crate::trace::merge::{Job, Selection};
-use crate::trace::page::Page;
-use crate::trace::reader::Error;
-use crate::trace::replay::{Overrides, Views, replay};
 
 /// A size is what floating point makes of its number and its unit. An error names the text.
 pub fn size(input: &[u8]) {
@@ -101,7 +101,7 @@ pub(crate) fn digest(trace: &[u8], overrides: Overrides) -> Result<Job, Error> {
     assert!(page.ends_with("</html>\n"));
     assert_eq!(
         scripts(&page),
-        scripts(include_str!("../../trace/page/page.html"))
+        scripts(include_str!("../trace/page/page.html"))
     );
     assert!(
         Styled(&run, Palette::Plain)

@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 use self::outputs::save;
 use super::inputs::{self, open, unreadable};
 use super::output::{Error, Outcome, print, remark, warn};
+use crate::cli::trace::merge::{Job, Selection};
+use crate::cli::trace::page::Page;
+use crate::cli::trace::process::Process;
+use crate::cli::trace::replay::{Overrides, Views, replay};
+use crate::cli::trace::snapshot::{MOST_EVENTS, Snapshot};
+use crate::cli::trace::symbols::RecordedSymbols;
 use crate::model::Place;
 use crate::report::text::{Palette, Styled};
-use crate::trace::merge::{Job, Selection};
-use crate::trace::page::Page;
-use crate::trace::process::Process;
-use crate::trace::replay::{Overrides, Views, replay};
-use crate::trace::snapshot::{MOST_EVENTS, Snapshot};
-use crate::trace::symbols::RecordedSymbols;
 
 /// Judges the traces that GPU_GUARD_TRACE=DIR recorded, merged over ranks
 #[derive(clap::Args)]

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::cli::inputs::header;
 use crate::cli::output::Error;
-use crate::trace::reader;
+use crate::cli::trace::reader;
 
 pub(super) fn check(html: Option<&Path>, snapshot: Option<&Path>) -> Result<(), Error> {
     [html, snapshot]

@@ -36,7 +36,8 @@ impl Checker for Allocation {
     /// A step fails this check even if it did not run to its end.
     fn step_ended(&mut self, end: &mut StepEnd, _: Option<&StepFigures>, causes: &mut Vec<Cause>) {
         if !self.0.is_empty() {
-            let of_step = self.0.extract_if(.., |&(step, _), _| step == end.step);
+            let stacks = (end.step, StackId::NONE)..=(end.step, StackId(u32::MAX));
+            let of_step = self.0.extract_if(stacks, |_, _| true);
             causes.extend(of_step.map(|(_, cause)| cause));
         }
     }

@@ -13,17 +13,22 @@ use crate::engine::alarm::Cause;
 use crate::engine::criterion::{Kept, Level, SET_UP_STEPS, Seen, Survivors, Verdict};
 use crate::engine::figures::{BlockKey, Figures, StepFigures};
 use crate::engine::schedule::Span;
-use crate::model::{Block, Check, Reading, Size, StepId};
+use crate::engine::step_map::StepMap;
+use crate::model::{Block, Check, Reading, Size, StackId};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Leak {
-    /// The live blocks of the steps that have yet to end, by step and by the position of their stack.
-    young: FxHashMap<(StepId, u32, Seen), Kept>,
+    /// The live blocks of the steps that have yet to end.
+    young: StepMap<ByStack>,
+    /// An empty table for the next step, so that a loop need not grow a new one each time.
+    spare: ByStack,
     /// Frees of other blocks wait for a step to end, so that tidying up after the last hides no leak.
     frees: Vec<(BlockKey, Size)>,
     old_frees: OldFrees,
     total: Option<Level>,
 }
+
+type ByStack = FxHashMap<(StackId, Seen), Kept>;
 
 /// The blocks from the set-up, or from before it, that this step has freed.
 #[derive(Clone, Debug, Default)]
@@ -52,20 +57,23 @@ impl Checker for Leak {
 
     fn allocated(&mut self, Allocated { block, key, .. }: &Allocated) {
         let seen = Seen::of(block.place, block.size);
-        let kept = self.young.entry((key.step, key.stack, seen)).or_default();
+        let spare = || std::mem::take(&mut self.spare);
+        let young = self.young.get_or_insert_with(key.step, spare);
+        let kept = young.entry((key.stack, seen)).or_default();
         kept.bytes += block.size;
         kept.blocks += 1;
     }
 
     fn freed(&mut self, block: &Block, key: BlockKey) {
         let seen = Seen::of(block.place, block.size);
-        match self.young.entry((key.step, key.stack, seen)) {
-            Entry::Occupied(kept) if kept.get().blocks == 1 => drop(kept.remove()),
-            Entry::Occupied(mut kept) => {
+        let young = self.young.get_mut(key.step);
+        match young.map(|young| young.entry((key.stack, seen))) {
+            Some(Entry::Occupied(kept)) if kept.get().blocks == 1 => drop(kept.remove()),
+            Some(Entry::Occupied(mut kept)) => {
                 kept.get_mut().bytes -= block.size;
                 kept.get_mut().blocks -= 1;
             }
-            Entry::Vacant(_) => self.frees.push((key, block.size)),
+            _ => self.frees.push((key, block.size)),
         }
     }
 
@@ -93,9 +101,8 @@ impl Checker for Leak {
                 self.old_frees.add(size);
             }
         }
-        if !self.young.is_empty() {
-            for ((_, stack, seen), kept) in self.young.extract_if(|&(step, ..), _| step == end.step)
-            {
+        if let Some(mut young) = self.young.remove(end.step) {
+            for ((stack, seen), kept) in young.drain() {
                 if let Some(born) = end.span.position(end.step) {
                     let replaces = self.old_frees.are_replaced_by(kept);
                     let usage = end.figures.stack(stack);
@@ -103,6 +110,7 @@ impl Checker for Leak {
                     survivors.kept(born, kept, seen, replaces, usage.allocations);
                 }
             }
+            self.spare = young;
         }
         if self.old_frees.bytes > Size::ZERO {
             self.old_frees = OldFrees::default();

@@ -2,20 +2,13 @@
 //! wording in `report/explain/`.
 
 mod allocation;
+mod checker;
 mod growth;
 mod leak;
 mod peak;
 mod spike;
 
-use std::fmt::Debug;
-
-use dyn_clone::DynClone;
-
-use super::alarm::Cause;
-use super::figures::{BlockKey, Figures, StepFigures};
-use super::schedule::{Phase, Span};
-use crate::config::Rules;
-use crate::model::{Block, Check, Reading, SignedBytes, StepId};
+pub(super) use checker::{Allocated, Checker, StepEnd};
 
 /// Every check, as it is before the first event.
 pub(super) fn all() -> Vec<Box<dyn Checker>> {
@@ -26,64 +19,4 @@ pub(super) fn all() -> Vec<Box<dyn Checker>> {
         Box::<leak::Leak>::default(),
         Box::new(peak::Peak),
     ]
-}
-
-/// One check's state in one place. It is told of every event there, and of the end of every step.
-pub(super) trait Checker: DynClone + Debug + Send {
-    fn check(&self) -> Check;
-
-    fn allocated(&mut self, _event: &Allocated) {}
-
-    fn freed(&mut self, _block: &Block, _key: BlockKey) {}
-
-    /// A step has freed a block from before the guard.
-    fn freed_from_before(&mut self, _block: &Block) {}
-
-    /// Adds to `causes` what a step has broken in a place that has blocks. `done` is what the step
-    /// did there, if anything.
-    fn step_ended(
-        &mut self,
-        end: &mut StepEnd,
-        done: Option<&StepFigures>,
-        causes: &mut Vec<Cause>,
-    );
-
-    /// The same in a place that only has a total: the driver's counters, or a gauge.
-    fn total_read(&mut self, _end: &mut StepEnd, _reading: &Reading) -> Option<Cause> {
-        None
-    }
-
-    /// What the run as a whole may have broken. This is asked at `patience`, each doubling and the end.
-    fn look_back(&self, _span: Span, _figures: &Figures, _rules: &Rules) -> Option<Cause> {
-        None
-    }
-
-    /// Its alarm in `step` has been reported, so it is not to be raised again.
-    fn reported(&mut self, _step: StepId, _figures: &mut Figures) {}
-
-    /// A new warm-up starts.
-    fn rearm(&mut self);
-}
-
-dyn_clone::clone_trait_object!(Checker);
-
-/// A block that a step has just allocated.
-pub(super) struct Allocated<'a> {
-    pub block: &'a Block,
-    pub key: BlockKey,
-    pub phase: Phase,
-    /// How far the step has now risen.
-    pub height: SignedBytes,
-    pub rules: &'a Rules,
-}
-
-/// A step that has just closed.
-pub(super) struct StepEnd<'a> {
-    pub step: StepId,
-    pub phase: Phase,
-    /// Whether it ran to its end.
-    pub is_whole: bool,
-    pub span: Span,
-    pub figures: &'a mut Figures,
-    pub rules: &'a Rules,
 }

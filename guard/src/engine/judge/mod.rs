@@ -10,19 +10,19 @@ use super::alarm::{Alarm, Cause};
 use super::checks::Allocated;
 use super::criterion::LEAST_STEPS;
 use super::figures::{BlockKey, Serial};
-use super::in_place::{push_in_place, remove_in_place};
 use super::schedule::{Phase, Schedule, Span, Window};
+use super::step_map::StepMap;
 use crate::config::Rules;
 use crate::model::{
-    Block, Check, Demand, Ending, Place, Provenance, Reading, Role, Size, StepId, WarmUp,
+    Block, Check, Demand, Ending, Marks, Place, Provenance, Reading, Role, Size, StepId, WarmUp,
 };
 use place::{Closed, PlaceState, position};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 struct StepState {
-    id: StepId,
     phase: Phase,
-    refilled: Option<Place>,
+    /// The position of the place where the driver's pool has refilled.
+    refilled: Option<u32>,
 }
 
 #[derive(Clone, Debug)]
@@ -44,7 +44,7 @@ pub(crate) struct Judge {
     next_serial: Serial,
     /// Blocks numbered below this came with a `#[warm_up]`.
     first_own_serial: Serial,
-    open: Vec<StepState>,
+    open: StepMap<StepState>,
     /// The places that have blocks, and those that only have a total.
     places: Vec<PlaceState>,
     totals: Vec<PlaceState>,
@@ -81,7 +81,7 @@ impl Judge {
             warm: 0,
             next_serial: Serial(0),
             first_own_serial: Serial(0),
-            open: Vec::new(),
+            open: StepMap::default(),
             places: Vec::new(),
             totals: Vec::new(),
             warm_up: WarmUp::default(),
@@ -92,7 +92,7 @@ impl Judge {
 
     /// A judge that carries on from this warm-up, if the warm-up has run and is not running now.
     pub fn successor(&self, rules: Rules) -> Option<Self> {
-        let mut next = (self.ended > 0 && self.open.is_empty()).then(|| self.clone())?;
+        let mut next = (self.ended > 0 && self.open.len() == 0).then(|| self.clone())?;
         for state in next.places.iter_mut().chain(&mut next.totals) {
             state.checkers.retain(|it| rules.applies(it.check()));
         }
@@ -119,7 +119,9 @@ impl Judge {
     pub fn rearm(&mut self) {
         let start = self.ended + self.open.len() as u64;
         self.schedule = Schedule::new(start, self.rules.warmup.unwrap_or(1).max(1));
-        self.open.iter_mut().for_each(|it| it.phase = Phase::WarmUp);
+        self.open
+            .values_mut()
+            .for_each(|it| it.phase = Phase::WarmUp);
         self.warm_up = WarmUp::default();
         for state in &mut self.places {
             state.figures.rearm();
@@ -143,16 +145,27 @@ impl Judge {
         }
     }
 
+    /// The number that the next step to begin will have.
     #[inline]
-    pub fn begin(&mut self) -> StepId {
+    pub fn next_step(&self) -> StepId {
+        StepId(self.begun + 1)
+    }
+
+    #[inline]
+    pub fn begin(&mut self) {
+        let (phase, refilled) = (self.schedule.phase(self.ended), None);
+        (self.open).get_or_insert_with(self.next_step(), || StepState { phase, refilled });
         self.begun += 1;
-        let (id, phase) = (StepId(self.begun), self.schedule.phase(self.ended));
-        push_in_place(&mut self.open, || StepState {
-            id,
-            phase,
-            refilled: None,
-        });
-        id
+    }
+
+    #[inline]
+    pub fn is_open(&self, step: StepId) -> bool {
+        self.open.contains(step)
+    }
+
+    /// Whether `step` is open and past the warm-up.
+    pub fn is_judging(&self, step: StepId) -> bool {
+        (self.open.get(step)).is_some_and(|open| open.phase != Phase::WarmUp)
     }
 
     /// The alarm that allocating `block` now would raise. The block is not counted.
@@ -175,46 +188,50 @@ impl Judge {
         alarms
     }
 
-    /// Counts a block, if `step` is open. Under `no_leak`, one from between steps counts for the next.
+    /// The key under which a new block will be counted, if `step` is open. Under `no_leak`, one from
+    /// between steps counts for the next.
     #[inline(always)]
-    pub fn allocate(
-        &mut self,
-        step: StepId,
-        block: &Block,
-        provenance: Provenance,
-    ) -> Option<BlockKey> {
-        let (serial, rules) = (self.next_serial, &self.rules);
-        let Block { place, size, .. } = *block;
-        let (step, phase) = match self.open.iter_mut().find(|open| open.id == step) {
-            Some(open) => {
-                if block.marks.refilled && open.phase != Phase::WarmUp {
-                    open.refilled = Some(place);
-                }
-                (step, open.phase)
-            }
-            None if step == StepId::BETWEEN && rules.applies(Check::Leak) => {
-                (StepId(self.begun + 1), self.schedule.phase(self.ended))
-            }
-            None => return None,
+    pub fn new_key(&mut self, step: StepId, block: &Block) -> Option<BlockKey> {
+        let step = match step {
+            StepId::BETWEEN if self.rules.applies(Check::Leak) => self.next_step(),
+            _ => self.is_open(step).then_some(step)?,
         };
+        let serial = self.next_serial;
         self.next_serial.0 += 1;
+        Some(BlockKey {
+            step,
+            serial,
+            place: position(&mut self.places, block.place, &self.rules, self.role) as u32,
+            stack: block.stack,
+        })
+    }
+
+    /// Counts a block. No step may begin or end between [`Self::new_key`] and this.
+    #[inline]
+    pub fn allocate(&mut self, key: BlockKey, size: Size, marks: Marks, provenance: Provenance) {
+        let PlaceState { figures, checkers } = &mut self.places[key.place as usize];
+        let (place, rules) = (figures.place, &self.rules);
+        let block = &Block {
+            marks,
+            ..Block::new(place, size, key.stack)
+        };
+        let phase = match self.open.get_mut(key.step) {
+            Some(open) => {
+                if marks.refilled && open.phase != Phase::WarmUp {
+                    open.refilled = Some(key.place);
+                }
+                open.phase
+            }
+            None => self.schedule.phase(self.ended),
+        };
         if phase != Phase::Steady && !place.counts_graphs() {
-            let block = serial.0;
+            let block = key.serial.0;
             self.warm_up.record(Demand::Take { block, place, size });
             if phase == Phase::WarmUp {
                 self.warm_up.allocations += 1;
                 self.warm_up.bytes += size;
             }
         }
-        let index = position(&mut self.places, place, rules, self.role);
-        let PlaceState { figures, checkers } = &mut self.places[index];
-        let (place, stack) = (index as u32, figures.position(block.stack, step));
-        let key = BlockKey {
-            step,
-            serial,
-            place,
-            stack,
-        };
         let height = figures.allocate(block, key, phase, provenance);
         let event = Allocated {
             block,
@@ -224,7 +241,6 @@ impl Judge {
             rules,
         };
         checkers.iter_mut().for_each(|it| it.allocated(&event));
-        Some(key)
     }
 
     /// Notes a block that was allocated inside `allow`, and enters it in no figure.
@@ -237,18 +253,19 @@ impl Judge {
         }
     }
 
-    /// Frees one of the guard's blocks. `during` is the step open on the freeing thread, if any.
-    #[inline(always)]
-    pub fn free(&mut self, block: &Block, key: BlockKey, during: Option<StepId>) {
-        let during = match self.open.as_slice() {
-            [only] => Some(only.id),
-            _ => during.filter(|&step| self.is_open(step)),
+    /// Frees one of the guard's blocks. `during` is its step on the freeing thread, if that is open.
+    #[inline]
+    pub fn free(&mut self, key: BlockKey, size: Size, during: StepId) {
+        let during = || match self.open.len() {
+            1 => self.open.iter().next().map(|(only, _)| only),
+            _ => self.open.contains(during).then_some(during),
         };
+        let PlaceState { figures, checkers } = &mut self.places[key.place as usize];
+        let block = &Block::new(figures.place, size, key.stack);
         if self.schedule.phase(self.ended) != Phase::Steady && !block.place.counts_graphs() {
             let block = key.serial.0;
             self.warm_up.record(Demand::Give { block });
         }
-        let PlaceState { figures, checkers } = &mut self.places[key.place as usize];
         figures.free(block, key, during);
         checkers.iter_mut().for_each(|it| it.freed(block, key));
     }
@@ -269,10 +286,10 @@ impl Judge {
     /// [`reported`](Self::reported).
     #[inline]
     pub fn end(&mut self, step: StepId, ending: Ending, readings: &[Reading]) -> Vec<Alarm> {
-        let Some(index) = self.open.iter().position(|open| open.id == step) else {
+        let Some(StepState { phase, refilled }) = self.open.remove(step) else {
             return Vec::new();
         };
-        let (phase, is_whole) = (self.open[index].phase, ending == Ending::Ended);
+        let is_whole = ending == Ending::Ended;
         if is_whole {
             self.ended += 1;
             if phase == Phase::WarmUp {
@@ -280,11 +297,11 @@ impl Judge {
                 self.warm += 1;
             }
             self.judged += u64::from(phase >= self.first_judged_phase());
-            if let Some(place) = self.open[index].refilled {
+            if let Some(position) = refilled {
+                let place = self.places[position as usize].figures.place;
                 *self.refills.entry(place).or_default() += 1;
             }
         }
-        remove_in_place(&mut self.open, index);
         match ending {
             Ending::Discarded if step.0 == self.begun && step > self.span.latest => self.begun -= 1,
             _ => self.span.latest = self.span.latest.max(step),

@@ -27,18 +27,11 @@ impl Judge {
         std::mem::take(&mut self.warm_up)
     }
 
+    /// Oldest first.
     pub fn open_steps(&self) -> Vec<StepId> {
-        self.open.iter().map(|open| open.id).collect()
-    }
-
-    pub fn is_open(&self, step: StepId) -> bool {
-        self.open.iter().any(|open| open.id == step)
-    }
-
-    /// Whether `step` is open and past the warm-up.
-    pub fn is_judging(&self, step: StepId) -> bool {
-        let mut open = self.open.iter();
-        open.any(|open| open.id == step && open.phase != Phase::WarmUp)
+        let mut steps: Vec<_> = self.open.iter().map(|(step, _)| step).collect();
+        steps.sort_unstable();
+        steps
     }
 
     pub fn ended_steps(&self) -> u64 {

@@ -14,8 +14,6 @@ mod rank;
 mod tests;
 
 pub(crate) use graph::{Adjacency, Graph, Node, NodeId};
-#[cfg(feature = "cli")]
-pub(crate) use rank::MOST_KEEPERS;
 pub(crate) use rank::{Ranked, rank};
 
 use crate::model::{KeeperKind, StackId};

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use super::Question;
 use super::graph::{Graph, NodeId};
 use super::holders::{Dated, Holder};
-use crate::model::{KeeperKind, StackId, StepId};
+use crate::model::{KeeperKind, MOST_KEEPERS, StackId, StepId};
 
 /// A holder is left out if it has gained over less than this part of the longest span.
 const LEAST_SPAN: f64 = 0.75;
@@ -30,9 +30,6 @@ const FASTER_WHEN_FULL: u64 = 2;
 
 /// Stale pointers can give a holder this many dates. With no more, it gains only what it alone leads to.
 const DOUBTFUL_STEPS: usize = 5;
-
-/// Each that is considered costs a few passes over the graph.
-pub(crate) const MOST_KEEPERS: usize = 8;
 
 /// A holder that is to blame.
 #[derive(Debug)]

@@ -2,7 +2,7 @@
 
 mod frames;
 mod keeper;
-mod peak;
+pub(crate) mod peak;
 mod site_names;
 mod style;
 mod summary;
@@ -10,8 +10,8 @@ mod violation;
 
 use std::fmt::{self, Display, Formatter};
 
-#[cfg_attr(not(feature = "cli"), allow(unused_imports))]
-pub(crate) use {frames::*, peak::Holder, site_names::*, style::*, summary::*, violation::Brief};
+#[cfg_attr(not(feature = "enabled"), allow(unused_imports))]
+pub(crate) use {frames::*, site_names::*, style::*, summary::*, violation::Brief};
 
 use super::{Report, Violation};
 use crate::model::{Check, Reach, Source};

@@ -97,16 +97,3 @@ pub(crate) fn annotation(indent: usize, label: &str, text: &str, palette: Palett
     }
     out
 }
-
-/// Cuts the middle, since a path says most at its end and a name at its start.
-#[cfg(feature = "cli")]
-pub(crate) fn shorten(text: &str, most: usize) -> String {
-    if text.len() <= most {
-        return text.to_owned();
-    }
-    let (head, tail) = (
-        text.floor_char_boundary(most / 2),
-        text.ceil_char_boundary(text.len() - most / 2),
-    );
-    format!("{}…{}", &text[..head], &text[tail..])
-}

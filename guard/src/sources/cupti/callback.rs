@@ -3,17 +3,17 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use super::{calls, observe};
-use crate::runtime::events;
+use crate::runtime::process;
 use crate::sys::cuda::Driver;
 use crate::sys::cupti::{self, Call, CallbackId, Code, Domain, Finalize};
 use crate::sys::lock::Tracking;
 
 /// The longest that [`close`] waits. A free can take as long as the kernels that are queued before it.
-const PATIENCE: Duration = Duration::from_millis(200);
+const LONGEST_WAIT: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
@@ -26,7 +26,9 @@ pub(super) enum Mode {
 struct Switch {
     mode: AtomicU8,
     under_way: AtomicUsize,
-    /// Changes with each call. Threads may overwrite each other, so it is no exact count.
+    /// Set by a call, and cleared when `activity` is next counted up. Threads that wrote in every call
+    /// would take the cache line from each other.
+    has_new_calls: AtomicBool,
     activity: AtomicU32,
     /// The error that CUPTI has died of, or 0.
     fatal_error: AtomicI32,
@@ -35,6 +37,7 @@ struct Switch {
 static SWITCH: Switch = Switch {
     mode: AtomicU8::new(Mode::Closed as u8),
     under_way: AtomicUsize::new(0),
+    has_new_calls: AtomicBool::new(false),
     activity: AtomicU32::new(0),
     fatal_error: AtomicI32::new(0),
 };
@@ -55,7 +58,7 @@ pub(super) fn open(mode: Mode) {
 pub(super) fn close() {
     SWITCH.mode.store(Mode::Closed as u8, SeqCst);
     let start = Instant::now();
-    while SWITCH.under_way.load(SeqCst) > 0 && start.elapsed() < PATIENCE {
+    while SWITCH.under_way.load(SeqCst) > 0 && start.elapsed() < LONGEST_WAIT {
         std::thread::sleep(Duration::from_micros(50));
     }
 }
@@ -63,6 +66,10 @@ pub(super) fn close() {
 /// A number that differs from an earlier one if calls have been seen since.
 #[inline]
 pub(super) fn activity() -> u32 {
+    if SWITCH.has_new_calls.load(Relaxed) {
+        SWITCH.activity.fetch_add(1, Relaxed);
+        SWITCH.has_new_calls.store(false, Relaxed);
+    }
     SWITCH.activity.load(Relaxed)
 }
 
@@ -118,9 +125,11 @@ pub(super) unsafe extern "system" fn callback(
         return;
     }
     if SWITCH.mode.load(Relaxed) == Mode::OpenForGood as u8 || admits(is_exit) {
-        SWITCH.activity.store(activity().wrapping_add(1), Relaxed);
+        if !SWITCH.has_new_calls.load(Relaxed) {
+            SWITCH.has_new_calls.store(true, Relaxed);
+        }
         // A panic must not cross the driver's frames.
-        events::caught(|| observe::call(id, call));
+        process::catch_own_panic(|| observe::call(id, call));
         if is_exit {
             leave();
         }

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use super::callback::{self, Mode};
 use super::{calls, observe};
 use crate::model::Source;
-use crate::runtime::context;
+use crate::runtime::process;
 use crate::sys::cuda::Driver;
 use crate::sys::cupti::{self, Code, Cupti, CuptiError, Subscription};
 use crate::sys::lock::Tracking;
@@ -53,7 +53,7 @@ fn leases() -> MutexGuard<'static, Leases> {
 }
 
 /// Keeps the driver's calls watched. While any lease is held, each allocation and free in the process
-/// reaches `runtime::events`, and so every guard that does not watch the counters.
+/// reaches `runtime::ledger::events`, and so every guard that does not watch the counters.
 ///
 /// The first lease subscribes to CUPTI, which takes over 10 ms. Dropping the last one takes CUPTI out
 /// of the process, in about 3 ms. It only unsubscribes, which leaves a small cost on each driver call,
@@ -156,7 +156,7 @@ impl Leases {
 impl Drop for Lease {
     fn drop(&mut self) {
         let is_last = HELD.fetch_sub(1, SeqCst) == 1;
-        if !is_last || Tracking::current() == Tracking::Off || context::is_ending() {
+        if !is_last || Tracking::current() == Tracking::Off || process::is_ending() {
             return;
         }
         let _untracked = Tracking::FreesOnly.limit();

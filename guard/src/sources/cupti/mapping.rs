@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Address, Size};
-use crate::runtime::events;
+use crate::model::Size;
+use crate::runtime::ledger::blocks::DRIVER;
+use crate::runtime::ledger::events;
 use crate::sys::cuda::Driver;
 use crate::sys::lock::Lock;
 
@@ -51,7 +52,7 @@ impl Mappings {
         if *count == 0 {
             references.remove(&handle);
             drop(references);
-            events::freed(Address::of_driver(handle));
+            events::freed(DRIVER.address(handle));
         }
     }
 

@@ -19,7 +19,7 @@ use super::counters::Counters;
 use crate::config::Rules;
 use crate::model::{Memory, Source};
 use crate::report::Notice;
-use crate::runtime::source::{MemorySource, Total, may_call_user};
+use crate::runtime::guard::source::{MemorySource, Total, may_call_user};
 use crate::sys::cuda::Driver;
 use lease::{Lease, Unwatched};
 

@@ -10,9 +10,10 @@ use super::calls::{self, Freed, Kind, MemoryNode, Parameters};
 use super::mapping::Mappings;
 use super::places::Places;
 use super::streams::{Captures, Stream};
-use crate::model::{Address, Layer, Marks, Memory, Place, Size};
-use crate::runtime::events::{self, Freeing, NewBlock};
-use crate::runtime::step::is_in_early_step;
+use crate::model::{Layer, Marks, Memory, Place, Size};
+use crate::runtime::ledger::blocks::DRIVER;
+use crate::runtime::ledger::events::{self, Freeing, NewBlock};
+use crate::runtime::run::step::is_in_early_step;
 use crate::sources::allocators;
 use crate::sys::cuda::helper::InCallback;
 use crate::sys::cuda::{self, Counter, Driver, Handle, Status};
@@ -42,7 +43,7 @@ static REFILL_TESTS: AtomicU32 = AtomicU32::new(2048);
 // Each lasts from the entry of a free to its exit. With no destructor, they work while the thread ends.
 // Unlike a key's other methods, `try_with` inlines.
 thread_local! {
-    static FREEING: Cell<Option<ManuallyDrop<Freeing>>> = const { Cell::new(None) };
+    static FREEING: Cell<Option<ManuallyDrop<Freeing<'static>>>> = const { Cell::new(None) };
     /// What the free gives back if it succeeds, for a block from before the watch.
     static FREEING_OLDER: Cell<Option<(Place, Size)>> = const { Cell::new(None) };
 }
@@ -133,7 +134,7 @@ impl Seen {
         match self.kind {
             Kind::Free(_) if first == 0 => {}
             Kind::Free(what) => {
-                let address = Address::of_driver(first);
+                let address = DRIVER.address(first);
                 let is_recorded = allocators::was_freed_above(address);
                 let freeing = Freeing::begin(address);
                 if freeing.is_none() {
@@ -286,7 +287,7 @@ impl Seen {
                     allocated(place, node.address, node.bytes, Marks::default());
                     self.driver.note_use();
                 }
-                Some(MemoryNode::Free(address)) => _ = events::freed(Address::of_driver(address)),
+                Some(MemoryNode::Free(address)) => _ = events::freed(DRIVER.address(address)),
                 None => {}
             },
         }
@@ -313,9 +314,7 @@ fn reserved(driver: &'static Driver) -> Option<u64> {
 
 #[inline(always)]
 fn allocated(place: Place, address: u64, bytes: u64, marks: Marks) {
-    allocators::allocated_below(NewBlock {
-        marks,
-        is_driver_call: true,
-        ..NewBlock::new(place, address, Size::bytes(bytes))
-    });
+    let mut new = NewBlock::new(place, address, Size::bytes(bytes));
+    (new.block.marks, new.is_driver_call) = (marks, true);
+    allocators::allocated_below(&new);
 }

@@ -6,7 +6,7 @@ use super::lease::{Lease, Unwatched};
 use crate::config::Rules;
 use crate::model::{Memory, Source};
 use crate::report::{Notice, notices};
-use crate::runtime::source::MemorySource;
+use crate::runtime::guard::source::MemorySource;
 use crate::sys::cuda::Driver;
 
 pub(crate) struct OnDemand {
@@ -45,9 +45,9 @@ impl MemorySource for OnDemand {
             .collect()
     }
 
-    fn take_stacks(&self, wanted: bool) {
+    fn set_window_open(&self, is_open: bool) {
         let mut lease = self.lease.lock().unwrap_or_else(PoisonError::into_inner);
-        *lease = match wanted.then(|| Lease::take(self.driver)) {
+        *lease = match is_open.then(|| Lease::take(self.driver)) {
             Some(Ok(lease)) => {
                 self.source.get_or_init(|| lease.source());
                 Some(lease)

@@ -8,8 +8,9 @@ use libloading::Library;
 
 use super::callback;
 use super::lease::Lease;
-use crate::model::{Address, Place, Size};
-use crate::runtime::events::Freeing;
+use crate::model::{Place, Size};
+use crate::runtime::ledger::blocks::DRIVER;
+use crate::runtime::ledger::events::Freeing;
 use crate::sources::allocators;
 use crate::sys::cuda;
 
@@ -62,7 +63,7 @@ impl Program {
 }
 
 fn is_live(block: u64) -> bool {
-    let freeing = Freeing::begin(Address::of_driver(block));
+    let freeing = Freeing::begin(DRIVER.address(block));
     freeing.map(|it| it.end(false)).is_some()
 }
 

@@ -1,0 +1,185 @@
+//! What came of one trace: its guards' reports, summed by name.
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use crate::model::{Rule, SiteKey, SiteUsage, Size, Usage};
+use crate::report::{Report, Violation};
+use crate::trace::format::Header;
+
+/// Notices, and texts that a process recorded, are kept up to this many of each kind.
+const MOST_TEXTS: usize = 100;
+
+/// What came of one trace. This is the form that `--json` prints.
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Process {
+    pub file: String,
+    pub program: String,
+    pub host: String,
+    pub pid: u32,
+    pub rank: Option<u32>,
+    #[serde(skip)]
+    pub ranks: Option<u32>,
+    #[serde(skip)]
+    pub started_unix_ms: u64,
+    /// Whether the trace holds all of the run that the options would judge.
+    pub complete: bool,
+    pub warnings: Vec<String>,
+    /// One for each guard's name and rule: a loop that ran again and again is summed.
+    pub reports: Vec<Report>,
+    /// The text of the violations that the live guard found and a replay cannot: after the trace was
+    /// full, or by a rule, check or place that is not known.
+    pub after_limit: Vec<String>,
+    /// How many more it found, whose text is not kept.
+    pub dropped: u64,
+    pub out_of_memory: Vec<String>,
+    #[serde(skip)]
+    by_name: FxHashMap<(String, Rule), usize>,
+}
+
+impl Process {
+    pub fn new(header: Header) -> Self {
+        Self {
+            program: header.program,
+            host: header.host,
+            pid: header.pid,
+            rank: header.rank,
+            ranks: header.ranks,
+            started_unix_ms: header.started_unix_ms,
+            ..Self::default()
+        }
+    }
+
+    pub fn add(&mut self, mut report: Report) {
+        report.warm_up.demands = Vec::new();
+        let index = *self
+            .by_name
+            .entry((report.name.clone(), report.rule))
+            .or_insert(self.reports.len());
+        match self.reports.get_mut(index) {
+            Some(sum) => fold(sum, report),
+            None => self.reports.push(report),
+        }
+    }
+
+    pub fn add_recorded(&mut self, text: String) {
+        if self.after_limit.len() < MOST_TEXTS {
+            self.after_limit.push(text);
+        } else {
+            self.dropped += 1;
+        }
+    }
+
+    pub fn add_out_of_memory(&mut self, text: String) {
+        self.out_of_memory
+            .extend((self.out_of_memory.len() < MOST_TEXTS).then_some(text));
+    }
+
+    pub fn violations(&self) -> impl Iterator<Item = &Violation> {
+        self.reports.iter().flat_map(|report| &report.violations)
+    }
+
+    /// Every time that a check failed.
+    pub fn count(&self) -> u64 {
+        self.violations()
+            .map(|violation| violation.count)
+            .sum::<u64>()
+            + self.after_limit.len() as u64
+            + self.dropped
+    }
+
+    pub fn has_judged(&self) -> bool {
+        self.reports.iter().any(|report| report.judged_steps > 0)
+    }
+
+    pub fn label(&self) -> String {
+        let Self {
+            program, pid, host, ..
+        } = self;
+        let process = format!("{program}, process {pid} on {host}");
+        self.rank
+            .map_or(process.clone(), |rank| format!("rank {rank} ({process})"))
+    }
+}
+
+/// Adds a later run of a guard to the earlier ones. The first run's warm-up stands for all.
+fn fold(sum: &mut Report, run: Report) {
+    fn join<T>(
+        into: &mut Vec<T>,
+        items: Vec<T>,
+        same: impl Fn(&T, &T) -> bool,
+        add: impl Fn(&mut T, T),
+    ) {
+        for item in items {
+            match into.iter_mut().find(|known| same(known, &item)) {
+                Some(known) => add(known, item),
+                None => into.push(item),
+            }
+        }
+    }
+
+    sum.steps += run.steps;
+    sum.judged_steps += run.judged_steps;
+    sum.steady_steps += run.steady_steps;
+    sum.threads = sum.threads.max(run.threads);
+    let same = |a: &Violation, b: &Violation| a.place == b.place && a.key() == b.key();
+    join(&mut sum.violations, run.violations, same, |known, more| {
+        known.count += more.count;
+        known.last_step = known.last_step.max(more.last_step);
+    });
+    join(
+        &mut sum.allowed,
+        run.allowed,
+        |a, b| a.reason == b.reason,
+        |known, more| {
+            known.allocations += more.allocations;
+            known.bytes += more.bytes;
+        },
+    );
+    join(
+        &mut sum.usage,
+        run.usage,
+        |a, b| a.place == b.place,
+        fold_usage,
+    );
+    join(&mut sum.notices, run.notices, PartialEq::eq, |_, _| {});
+    sum.notices.truncate(MOST_TEXTS);
+    join(&mut sum.advice, run.advice, PartialEq::eq, |_, _| {});
+    join(&mut sum.watched, run.watched, PartialEq::eq, |_, _| {});
+}
+
+/// The peak is that of the run with the highest, and what is kept that of the run that kept most, each
+/// with its own sites, so that they still add up.
+fn fold_usage(sum: &mut Usage, mut run: Usage) {
+    let lower = if run.peak > sum.peak {
+        &mut sum.sites
+    } else {
+        &mut run.sites
+    };
+    for site in lower {
+        (site.at_peak, site.blocks_at_peak) = (Size::ZERO, 0);
+    }
+    let lower = if run.kept > sum.kept {
+        &mut sum.sites
+    } else {
+        &mut run.sites
+    };
+    lower.iter_mut().for_each(|site| site.kept = Size::ZERO);
+    if run.peak > sum.peak {
+        (sum.peak, sum.peak_step) = (run.peak, run.peak_step);
+    }
+    (sum.live, sum.kept) = (run.live, sum.kept.max(run.kept));
+    sum.allocations += run.allocations;
+
+    let key = |site: &SiteUsage| SiteKey::of(&site.frames);
+    let known: FxHashMap<_, usize> = sum.sites.iter().map(key).zip(0..).collect();
+    for site in run.sites {
+        match known.get(&key(&site)) {
+            Some(&index) => sum.sites[index].add(&site),
+            None => sum.sites.push(site),
+        }
+    }
+    sum.sites
+        .retain(|site| site.at_peak + site.kept > Size::ZERO || site.allocations > 0);
+    sum.sites.sort_by_key(SiteUsage::order);
+}

@@ -1,0 +1,172 @@
+//! A live guard: its session, its open steps and its sources.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use super::phases::Phases;
+use super::scans::Scans;
+use super::source::Sources;
+use super::steps::OpenSteps;
+use crate::config::Settings;
+use crate::engine::Alarm;
+use crate::model::{Check, Epoch, GuardId, OnViolation, Role, Watch};
+use crate::report::Violation;
+use crate::report::out_of_memory::OutOfMemory;
+use crate::runtime::process::output::PhaseChange;
+use crate::runtime::process::recording::{self, Recording};
+use crate::runtime::process::{self, Key};
+use crate::session::{Event, SessionCell, SessionHandle};
+use crate::sys::lock::{Lock, Locked};
+
+pub(crate) struct LiveGuard {
+    pub id: GuardId,
+    /// Set by its first step.
+    pub epoch: OnceLock<Epoch>,
+    pub settings: Settings,
+    pub role: Role,
+    /// The thread that started it.
+    pub home: Option<Key>,
+    pub sources: Sources,
+    /// Whether what its threads allocate between steps counts too.
+    pub judges_between: bool,
+    pub has_ended: AtomicBool,
+    /// Whether it is told of the driver's calls now.
+    pub watches_driver_calls: AtomicBool,
+    /// Whether an allocation has failed in its steps, and the first that did, until it is explained.
+    pub has_run_out: AtomicBool,
+    pub out_of_memory: Lock<Option<Box<OutOfMemory>>>,
+    pub phases: Phases,
+    pub scans: Lock<Scans>,
+    pub state: Lock<State>,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub cell: SessionCell<Arc<LiveGuard>>,
+    pub steps: OpenSteps,
+    /// Whether it is among the guards that other threads' allocations are offered to.
+    pub is_reaching: bool,
+    /// Violations that could not panic on the step's own thread when they were found.
+    pub deferred: Vec<Deferred>,
+    pub notices_shown: usize,
+}
+
+pub(crate) struct Deferred {
+    pub violation: Violation,
+    pub is_shown: bool,
+}
+
+impl LiveGuard {
+    /// A guard with the next number, and as yet no session.
+    pub fn new(settings: Settings, role: Role, home: Option<Key>, sources: Sources) -> Self {
+        Self {
+            id: process::next_guard(),
+            epoch: OnceLock::new(),
+            judges_between: settings.rules.applies(Check::Leak),
+            has_ended: AtomicBool::new(false),
+            watches_driver_calls: AtomicBool::new(settings.watch == Watch::Auto),
+            settings,
+            role,
+            home,
+            sources,
+            has_run_out: AtomicBool::new(false),
+            out_of_memory: Lock::default(),
+            phases: Phases::default(),
+            scans: Lock::default(),
+            state: Lock::default(),
+        }
+    }
+
+    pub fn panics(&self) -> bool {
+        self.settings.on_violation == OnViolation::Panic
+    }
+
+    /// Locks the trace and the guard, to send both the same events.
+    #[inline]
+    pub fn feed(&self) -> Feed<'_> {
+        let recording = recording::lock();
+        Feed {
+            state: self.state.lock(),
+            recording,
+            guard: self,
+        }
+    }
+
+    /// Tells `tracing` subscribers of its changes of phase. Hold no lock.
+    pub fn announce(&self) {
+        self.phases.announce(&self.settings);
+    }
+
+    /// Starts a new warm-up. Hold no lock.
+    pub fn rearm(&self) {
+        if process::is_off() {
+            return;
+        }
+        let mut feed = self.feed();
+        feed.send(Event::Rearmed);
+        let steps = feed.state.cell.drain().map(|it| it.judge.ended_steps());
+        self.phases.note(PhaseChange::Started, steps.unwrap_or(0));
+        drop(feed);
+        self.announce();
+    }
+
+    /// Opens or closes the window of `watch = "adaptive"`. Hold no lock.
+    #[cold]
+    pub fn set_window_open(&self, is_open: bool) {
+        let is_adaptive = self.settings.rules.is_adaptive;
+        if is_adaptive && self.watches_driver_calls.swap(is_open, Relaxed) != is_open {
+            (self.sources.all.iter()).for_each(|it| it.set_window_open(is_open));
+        }
+    }
+}
+
+impl SessionHandle for Arc<LiveGuard> {
+    #[inline]
+    fn id(&self) -> GuardId {
+        self.id
+    }
+
+    #[inline]
+    fn epoch(&self) -> Epoch {
+        self.epoch.get().copied().unwrap_or_default()
+    }
+
+    #[inline(always)]
+    fn with_cell<R>(&self, work: impl FnOnce(&mut SessionCell<Self>) -> R) -> R {
+        work(&mut self.state.lock().cell)
+    }
+}
+
+/// A guard and the trace, both locked. The fields are dropped in the order that the locks need.
+pub(crate) struct Feed<'a> {
+    pub state: Locked<'a, State>,
+    recording: Recording,
+    guard: &'a LiveGuard,
+}
+
+impl Feed<'_> {
+    /// Drains the log, and then applies and records an event. Returns its alarms.
+    #[inline(always)]
+    pub fn send(&mut self, event: Event) -> Vec<Alarm> {
+        let Some(session) = self.state.cell.drain() else {
+            return Vec::new();
+        };
+        let alarms = session.apply(event);
+        // A request that is granted changes nothing.
+        if !(matches!(event, Event::Requested(..)) && alarms.is_empty()) {
+            (self.recording).add(|trace| trace.record(self.guard.id, event));
+        }
+        alarms
+    }
+
+    /// Sends the sources that see memory which the guard judges, if they have changed.
+    #[inline(never)]
+    pub fn update_watched(&mut self) {
+        let (sources, rules) = (self.guard.sources.working(), &self.guard.settings.rules);
+        let now: Vec<_> = sources.filter_map(|(it, _)| it.describe(rules)).collect();
+        if self.state.cell.drain().is_some_and(|it| it.watched != now) {
+            self.send(Event::Watching(&now));
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! What one live guard consists of, and the list of them all. Nothing here knows what thread it is on.
+
+pub(crate) mod list;
+mod live;
+mod phases;
+pub(super) mod polling;
+pub(super) mod samples;
+pub(super) mod scans;
+pub(crate) mod source;
+pub(super) mod steps;
+
+pub(crate) use live::LiveGuard;
+pub(super) use live::{Deferred, State};

@@ -1,0 +1,186 @@
+//! Where the sources report. This runs inside the global allocator and the driver's callbacks, so
+//! it neither unwinds, prints nor looks up symbols.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::blocks::{Address, Entry, Table};
+use crate::model::{Block, Epoch, Memory, Place, Provenance, Size, StackId};
+use crate::runtime::guard::State;
+use crate::runtime::process::{self, fork, recording};
+use crate::runtime::thread::attribution::{self, Judging};
+use crate::session::LiveBlock;
+use crate::stack;
+use crate::sys::lock::Tracking;
+
+/// A block as its source saw it.
+#[derive(Clone, Copy)]
+pub(crate) struct NewBlock<'a> {
+    /// Its stack is `StackId::NONE` unless the source has captured it already.
+    pub block: Block,
+    pub address: Address<'a>,
+    pub label: Option<&'a str>,
+    /// Whether it was seen as a call of the driver. A guard that watches the counters is not told of those.
+    pub is_driver_call: bool,
+}
+
+impl NewBlock<'_> {
+    #[inline]
+    pub fn new(place: Place, address: u64, size: Size) -> Self {
+        Self {
+            block: Block::new(place, size, StackId::NONE),
+            address: Address::of(place, address),
+            label: None,
+            is_driver_call: false,
+        }
+    }
+}
+
+/// Runs `work` with tracking off, and keeps a panic of the guard's own from unwinding.
+#[inline(always)]
+fn contained<R>(work: impl FnOnce() -> R) -> Option<R> {
+    let _untracked = Tracking::Off.limit();
+    process::catch_own_panic(work)
+}
+
+/// Tells the guards that judge the thread of a block, and adds it to the live blocks.
+#[inline]
+pub(crate) fn allocated(new: &NewBlock) {
+    if Tracking::current() == Tracking::All && !process::is_off() {
+        fork::watch();
+        contained(|| add(new));
+    }
+}
+
+/// The same, with tracking off already.
+#[inline(never)]
+pub(super) fn add(new: &NewBlock) {
+    let mut entry = LiveBlock::new(new.block, process::epoch());
+    attribution::with(
+        #[inline(always)]
+        |judging| count(&mut entry, new, judging),
+    );
+    // The free of a block that had the address went unseen, as when a context is destroyed.
+    if let Some(stale) = new.address.insert(entry) {
+        free_outside_steps(&stale);
+    }
+}
+
+#[inline(always)]
+fn count(entry: &mut Entry, new: &NewBlock, judging: &[Judging]) {
+    let (block, is_judged) = (&mut entry.block, !judging.is_empty());
+    // Blocks off the heap get a stack outside steps too, to explain an out-of-memory error.
+    let may_be_shown = || block.place.memory != Memory::Heap && process::newest_guard().0 > 0;
+    if block.stack == StackId::NONE && (is_judged || may_be_shown()) {
+        block.stack = stack::capture();
+    }
+    if !is_judged {
+        attribution::note_unjudged(block);
+    }
+    let mut recording = recording::lock();
+    for &it @ Judging { guard, step, other } in judging {
+        if new.is_driver_call && !guard.watches_driver_calls.load(Relaxed) {
+            continue;
+        }
+        let State { cell, steps, .. } = &mut *guard.state.lock();
+        let Some(open) = steps.get(step) else {
+            continue;
+        };
+        let (worker, label) = (other.map(|other| &other.worker), new.label);
+        let (exemption, provenance) = (it.exemption(open), Provenance { worker, label });
+        if let Some(claim) = cell.allocate(step, &entry.block, exemption, provenance) {
+            entry.add(guard, claim);
+        }
+    }
+    recording.add(|trace| {
+        let origin = |id| {
+            let Judging { step, other, .. } = judging.iter().find(|it| it.guard.id == id)?;
+            Some((*step, other.map(|other| &other.worker)))
+        };
+        trace.allocated((new.address.value, new.label), entry, origin)
+    });
+    recording.unlock_and_spill();
+}
+
+/// Records a free, and says whether the block was known.
+#[inline]
+pub(crate) fn freed(address: Address) -> bool {
+    Freeing::begin(address).map(|it| it.end(true)).is_some()
+}
+
+/// A block that is set aside while a call that may fail frees it. It has to leave the live blocks
+/// before the call, which can give its address to another thread.
+pub(crate) struct Freeing<'a>(Address<'a>, Entry);
+
+impl<'a> Freeing<'a> {
+    #[inline(always)]
+    pub fn begin(address: Address<'a>) -> Option<Self> {
+        if Tracking::current() == Tracking::Off || process::is_off() {
+            return None;
+        }
+        Some(Self(address, address.remove()?))
+    }
+
+    /// Records the free, or puts the block back if the call failed.
+    #[inline(never)]
+    pub fn end(self, has_succeeded: bool) {
+        let Self(address, entry) = self;
+        contained(move || match has_succeeded {
+            true => attribution::with(
+                #[inline(always)]
+                |during| free(&entry, during),
+            ),
+            false => drop(address.insert(entry)),
+        });
+    }
+}
+
+/// Ends the live blocks of a source that will report no more, but for those that `stays` picks.
+pub(crate) fn forget(table: &Table, stays: impl Fn(u64) -> bool) {
+    let _untracked = Tracking::Off.limit();
+    for address in table.addresses().into_iter().filter(|&it| !stays(it)) {
+        table.address(address).remove().inspect(free_outside_steps);
+    }
+}
+
+/// The place and size of a block from before the watch, if a step wants to know of its free.
+#[cold]
+pub(crate) fn unknown_block(
+    identify: impl FnOnce() -> Option<(Place, Size)>,
+) -> Option<(Place, Size)> {
+    let _untracked = Tracking::Off.limit();
+    attribution::with(|during| !during.is_empty()).then(identify)?
+}
+
+/// Records the free of a block from before the watch.
+#[cold]
+pub(crate) fn freed_unknown((place, size): (Place, Size)) {
+    let _untracked = Tracking::Off.limit();
+    let block = LiveBlock::new(Block::new(place, size, StackId::NONE), Epoch(0));
+    attribution::with(|during| free(&block, during));
+}
+
+#[cold]
+fn free_outside_steps(live: &Entry) {
+    free(live, &[]);
+}
+
+#[inline(always)]
+fn free(live: &Entry, during: &[Judging]) {
+    let during = during.iter().map(|it| (it.guard, it.step));
+    let mut recording = recording::lock();
+    recording.add(|trace| trace.freed(live, during.clone()));
+    live.free(during);
+    recording.unlock_and_spill();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_of_the_guards_own_does_not_unwind_and_is_noted() {
+        assert_eq!(contained(|| panic!("a fault")), None::<()>);
+        assert!(process::has_lost_an_event());
+        assert_eq!(Tracking::current(), Tracking::All);
+    }
+}

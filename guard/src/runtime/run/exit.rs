@@ -1,0 +1,50 @@
+//! What has to be done before a process's first guard, and when the process exits.
+
+use std::sync::Once;
+
+use super::end;
+use crate::config::{Suppressions, environment};
+use crate::report::notices;
+use crate::runtime::guard::list;
+use crate::runtime::process::{self, fork, output, recording};
+
+/// Opens the trace and asks to be told of the exit, unless that has been done.
+pub(super) fn prepare() {
+    static PREPARED: Once = Once::new();
+
+    fork::watch();
+    let mut warnings = Vec::new();
+    PREPARED.call_once(|| {
+        // SAFETY: the handler takes no arguments and does not unwind.
+        unsafe { libc::atexit(at_exit) };
+        warnings.extend(environment::get().iter().flat_map(|it| it.warnings.clone()));
+        warnings.extend(recording::open().err());
+    });
+    warnings.iter().for_each(|warning| output::warning(warning));
+}
+
+/// Ends the guards that are still live: those of the process, and of threads that still run.
+pub(crate) fn end_all_guards() {
+    for guard in list::all().iter().filter(|it| !fork::is_inherited(it.id)) {
+        end::end_unread(guard).tell(false);
+    }
+}
+
+extern "C" fn at_exit() {
+    process::mark_ending();
+    if process::is_off() {
+        return;
+    }
+    let _ = std::panic::catch_unwind(|| {
+        end_all_guards();
+        if fork::is_child() {
+            return;
+        }
+        for file in Suppressions::all_loaded() {
+            for entry in file.entries().iter().filter(|entry| !entry.is_used()) {
+                output::notice(&notices::unused_suppression(entry));
+            }
+        }
+        recording::write_out(|writer| writer.close());
+    });
+}

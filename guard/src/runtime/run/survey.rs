@@ -1,0 +1,42 @@
+//! Finds out what limits a guard's verdict, and tells the user.
+
+use crate::report::{Notice, notices};
+use crate::runtime::guard::{LiveGuard, State};
+use crate::runtime::process::{self, output};
+use crate::session::Event;
+use crate::sys::cuda;
+use crate::sys::lock::Tracking;
+
+/// Asks the sources what they cannot see, and prints the notices that have not been printed.
+pub(super) fn survey(guard: &LiveGuard) {
+    let _untracked = Tracking::FreesOnly.limit();
+    if !process::is_ending() {
+        guard.sources.look_for_use();
+    }
+    let (name, sources) = (&guard.settings.name, guard.sources.all.iter());
+    let mut limits: Vec<Notice> = sources.flat_map(|it| it.limits(name)).collect();
+    limits.extend(process::has_lost_an_event().then(notices::lost_event));
+
+    let mut feed = guard.feed();
+    feed.update_watched();
+    let State {
+        cell,
+        notices_shown,
+        ..
+    } = &mut *feed.state;
+    let Some(session) = cell.drain() else { return };
+    if session.watched.is_empty() && session.judge.judged_steps() > 0 {
+        let cause = match cuda::loaded() {
+            None => "there is no CUDA driver",
+            Some(driver) if !driver.is_in_use() => "the program has not used CUDA",
+            Some(_) => "the CUDA driver shows none of it",
+        };
+        limits.push(notices::nothing_watched(name, cause));
+    }
+    limits.retain(|limit| !session.notices.contains(limit));
+    (limits.iter()).for_each(|limit| _ = session.apply(Event::Noticed(limit)));
+    let news = session.notices[*notices_shown..].to_vec();
+    *notices_shown += news.len();
+    drop(feed);
+    news.iter().for_each(output::notice);
+}
