@@ -12,7 +12,8 @@ use std::str::FromStr;
 /// powers of 1000; `KiB`, `MiB`, `GiB` and `TiB` are powers of 1024. Case does not matter, and a
 /// fraction of a byte rounds up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(transparent))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(transparent))]
 pub struct Size(u64);
 
 impl Size {

@@ -43,7 +43,7 @@
 //! | none | Attributes that leave the code as written, and the same API, inert |
 //! | `enabled` | The guard, in any profile |
 //! | `cuda` | The CUDA back end of the allocators, over cudarc |
-//! | `serde` | `Serialize` for reports, with the guard on or off |
+//! | `serde` | `Serialize` and `Deserialize` for reports, with the guard on or off |
 //! | `system` | Process memory and diagnosis |
 //! | `cli` | The `gpu-guard` program |
 

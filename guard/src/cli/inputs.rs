@@ -157,6 +157,6 @@ pub(super) fn header(file: &Path) -> Result<Header, reader::Error> {
     Ok(Reader::open(open(file)?)?.1)
 }
 
-pub(super) fn unreadable(path: &Path, cause: &dyn std::error::Error) -> Error {
+pub(super) fn unreadable(path: &Path, cause: &dyn std::fmt::Display) -> Error {
     format!("cannot read {}: {cause}", path.display()).into()
 }

@@ -8,7 +8,7 @@ use super::StackId;
 
 /// One call in a stack. What the program's debug information lacks is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Frame {
     /// The function's name, or its binary and offset where there are no symbols.

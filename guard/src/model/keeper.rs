@@ -7,7 +7,7 @@ pub(crate) const MOST_KEEPERS: usize = 8;
 
 /// A line of code whose blocks keep those of a leak alive. `GPU_GUARD_KEEPERS=1` looks for them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Keeper {
     /// How it keeps them.
@@ -31,11 +31,8 @@ pub struct Keeper {
 
 /// How a [`Keeper`] keeps its blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize),
-    serde(rename_all = "snake_case")
-)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum KeeperKind {
     /// The line adds to a collection or a channel, or made one that was large enough from the start.
@@ -50,7 +47,7 @@ pub enum KeeperKind {
 
 /// What a [`Keeper`] holds of one line's blocks.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Held {
     /// The line that allocated them.

@@ -4,7 +4,7 @@ use super::{Frame, Place, Size};
 
 /// What a guard's steps hold in one place.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Usage {
     /// The device and kind of memory.
@@ -14,19 +14,23 @@ pub struct Usage {
     /// The most that was live at once.
     pub peak: Size,
     /// The step that first reached the peak.
+    #[cfg_attr(feature = "serde", serde(default))]
     pub peak_step: u64,
     /// What was live at the last step's end.
+    #[cfg_attr(feature = "serde", serde(default))]
     pub kept: Size,
     /// The allocations after the warm-up. Counters and gauges show none.
+    #[cfg_attr(feature = "serde", serde(default))]
     pub allocations: u64,
     /// The same figures by site, the largest at the peak first. They add up to those above. Counters
     /// and gauges have no sites, and nor have the figures of a guard that still runs.
+    #[cfg_attr(feature = "serde", serde(default))]
     pub sites: Vec<SiteUsage>,
 }
 
 /// One site's part in a [`Usage`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct SiteUsage {
     /// What it held at the place's peak.

@@ -5,9 +5,9 @@ use super::{Place, Size};
 /// The most allocations and frees that the record keeps in order.
 const MOST_DEMANDS: usize = 1 << 18;
 
-/// What a guard's warm-up allocated. A pool can size itself from it.
+/// What a guard's warm-up allocated. A pool can size itself from it, unless it was deserialised.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct WarmUp {
     /// The steps that were recorded and not judged.

@@ -5,9 +5,10 @@ use crate::model::{Allowed, Reach, Rule, Size, Source, Usage, WarmUp};
 
 /// What a guard saw from its start to its end. With the guard off it is empty.
 ///
-/// It prints as text, and serialises with the `serde` feature.
+/// It prints as text. With the `serde` feature it serialises and deserialises: a field that a later
+/// version has added is ignored, and one that an earlier version lacked is zero or empty.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Report {
     /// The guard's name.
@@ -19,6 +20,7 @@ pub struct Report {
     /// The steps to which at least one check applied.
     pub judged_steps: u64,
     /// The steps that ran to their end after the warm-up, which [`Usage::allocations`] are of.
+    #[cfg_attr(feature = "serde", serde(default))]
     pub steady_steps: u64,
     /// What the warm-up allocated.
     pub warm_up: WarmUp,
@@ -41,7 +43,7 @@ pub struct Report {
 
 /// The figures of a guard that is running, as for a server's metrics. With the guard off they are empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Stats {
     /// The guard's name.
@@ -59,7 +61,7 @@ pub struct Stats {
 
 /// Something that limits a guard's verdict, with its remedy.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Notice {
     /// What it is about.
@@ -70,11 +72,8 @@ pub struct Notice {
 
 /// What a [`Notice`] is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize),
-    serde(rename_all = "snake_case")
-)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum NoticeKind {
     /// The guard ended before it judged a step. This fails a `#[guarded_test]`.

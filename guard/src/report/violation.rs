@@ -6,7 +6,7 @@ use crate::model::{Check, Frame, Keeper, Place, Reach, Size, Source, site_frames
 
 /// A check that a step failed. It prints like a compiler error.
 #[derive(Clone, Debug, PartialEq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Violation {
     /// The guard's name.
@@ -34,7 +34,10 @@ pub struct Violation {
     pub sites: Vec<Site>,
     /// The lines that keep a leak or growth alive, the likeliest first. They are looked for only
     /// with `GPU_GUARD_KEEPERS=1`, and there are none where the evidence is weak.
-    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Vec::is_empty"))]
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "Vec::is_empty")
+    )]
     pub keepers: Vec<Keeper>,
     #[cfg_attr(feature = "serde", serde(skip))]
     pub(crate) was_searched: bool,
@@ -80,7 +83,7 @@ impl Violation {
 
 /// The figures of a leak, over all its sites.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Leak {
     /// The mean gain in a step.
@@ -98,7 +101,7 @@ pub(crate) struct ViolationKey(u64);
 
 /// A call stack and its share in a violation.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Site {
     /// What it allocated, or added to the growth, the spike or the leak.
@@ -108,7 +111,10 @@ pub struct Site {
     /// The first few threads that it ran on, other than the step's own.
     pub threads: Vec<String>,
     /// The first few labels that a [`Tracker`](crate::Tracker) gave its blocks.
-    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Vec::is_empty"))]
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "Vec::is_empty")
+    )]
     pub labels: Vec<String>,
     /// The stack, innermost frame first. After a violation's first 1,000 sites it is only [`Self::location`].
     pub frames: Vec<Frame>,

@@ -1,15 +1,15 @@
 //! Version 1 of the trace format, which `docs/traces.md` describes.
 //!
-//! Every later gpu-guard must read what this writes, so only plain numbers take their form from a
-//! type elsewhere: [`super::words`] spells out every other value. A new field needs a default. A change that
-//! would make an older reader judge wrongly needs a new version.
+//! Every later gpu-guard must read what this writes, so values take the forms of [`super::words`], which
+//! never change. A new field needs a default. A change that would make an older reader judge wrongly
+//! needs a new version.
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::words::{Headroom, Watching, Word};
+use super::words::{Headroom, Word};
 use crate::model::{
-    Check, Ending, GuardId, KeeperKind, Memory, Place, Reach, Rule, Size, StackId, StepId,
+    Check, Ending, GuardId, KeeperKind, Memory, Place, Reach, Rule, Size, Source, StackId, StepId,
 };
 use crate::report::NoticeKind;
 
@@ -162,6 +162,53 @@ pub(crate) struct Suppression {
 pub(crate) struct Watched {
     pub guard: GuardId,
     pub sources: Vec<Watching>,
+}
+
+/// A [`Source`]: `"heap"`, or `{"driver": "13.0"}` with the version of CUPTI.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Watching {
+    Driver(String),
+    Counters,
+    Allocators,
+    Heap,
+    Keepers,
+    Gauge(String),
+    Trackers(Vec<String>),
+    #[serde(untagged)]
+    Unknown(serde_json::Value),
+}
+
+impl From<&Source> for Watching {
+    fn from(source: &Source) -> Self {
+        match source {
+            Source::Driver { cupti } => Self::Driver(cupti.clone()),
+            Source::Counters => Self::Counters,
+            Source::Allocators => Self::Allocators,
+            Source::Heap => Self::Heap,
+            Source::Keepers => Self::Keepers,
+            Source::Trackers { names } => Self::Trackers(names.clone()),
+            Source::Gauge { name } => Self::Gauge(clip(name)),
+        }
+    }
+}
+
+/// The error is the text of a source that is not known.
+impl TryFrom<Watching> for Source {
+    type Error = String;
+
+    fn try_from(watching: Watching) -> Result<Self, String> {
+        Ok(match watching {
+            Watching::Driver(cupti) => Self::Driver { cupti },
+            Watching::Counters => Self::Counters,
+            Watching::Allocators => Self::Allocators,
+            Watching::Heap => Self::Heap,
+            Watching::Keepers => Self::Keepers,
+            Watching::Trackers(names) => Self::Trackers { names },
+            Watching::Gauge(name) => Self::Gauge { name },
+            Watching::Unknown(other) => return Err(other.to_string().replace('"', "")),
+        })
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::model::{
-    Check, Ending, KeeperKind, Layer, Memory, Place, Reach, Rule, Source, Spike, TrackerName,
+    Check, Ending, KeeperKind, Layer, Memory, Place, Reach, Rule, Spike, TrackerName,
 };
 use crate::report::NoticeKind;
 
@@ -24,59 +24,34 @@ impl<T: Default> Default for Word<T> {
     }
 }
 
-pub(crate) trait Spelling: Sized {
+/// Unless it says otherwise, a value has the word that it has in a JSON report.
+pub(crate) trait Spelling: Serialize + de::DeserializeOwned {
     /// What kind of value it is, for messages.
     const KIND: &str;
 
-    fn write(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result;
-    fn read(word: &str) -> Option<Self>;
+    fn write(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+
+    fn read(word: &str) -> Option<Self> {
+        Self::deserialize(de::value::StrDeserializer::<de::value::Error>::new(word)).ok()
+    }
 }
 
-macro_rules! spell {
-    ($type:ident, $kind:literal, $($variant:ident = $word:literal),+) => {
-        impl Spelling for $type {
-            const KIND: &str = $kind;
-
-            fn write(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                #[allow(unreachable_patterns, reason = "another crate's enums need the last arm")]
-                f.write_str(match self {
-                    $(Self::$variant => $word,)+
-                    _ => "unknown",
-                })
-            }
-
-            fn read(word: &str) -> Option<Self> {
-                match word {
-                    $($word => Some(Self::$variant),)+
-                    _ => None,
-                }
-            }
-        }
+macro_rules! words {
+    ($($type:ty: $kind:literal,)+) => {
+        $(impl Spelling for $type { const KIND: &str = $kind; })+
     };
 }
 
-spell! { Rule, "rule", Strict = "strict", NoGrowth = "no_growth", NoLeak = "no_leak" }
-spell! { Check, "check", Allocation = "allocation", Growth = "growth", Spike = "spike", Leak = "leak", Peak = "peak" }
-spell! { Reach, "choice of threads", Current = "current", Unguarded = "unguarded", All = "all" }
-spell! { Ending, "end of a step", Ended = "ended", Cancelled = "cancelled", Discarded = "discarded" }
-spell! {
-    Memory, "kind of memory", Device = "device", Pinned = "pinned", Managed = "managed", Heap = "heap"
-}
-spell! {
-    KeeperKind, "kind of keeper",
-    Collection = "collection", Cycle = "cycle", Forgotten = "forgotten", Chain = "chain"
-}
-spell! {
-    NoticeKind, "kind of notice",
-    NoSteadyStep = "no_steady_step",
-    NothingWatched = "nothing_watched",
-    UnjudgedThread = "unjudged_thread",
-    NoCupti = "no_cupti",
-    UnusedSuppression = "unused_suppression",
-    PossibleLeak = "possible_leak",
-    OverAllowance = "over_allowance",
-    Panicked = "panicked",
-    TrackerReplaced = "tracker_replaced"
+words! {
+    Rule: "rule",
+    Check: "check",
+    Reach: "choice of threads",
+    Ending: "end of a step",
+    Memory: "kind of memory",
+    KeeperKind: "kind of keeper",
+    NoticeKind: "kind of notice",
 }
 
 /// `MEMORY[:DEVICE][/LAYER]`.
@@ -183,53 +158,6 @@ impl From<Headroom> for Spike {
             Headroom::Off => Self::Off,
             Headroom::Bytes(bytes) => Self::Headroom(bytes.into()),
         }
-    }
-}
-
-/// A [`Source`]: `"heap"`, or `{"driver": "13.0"}` with the version of CUPTI.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Watching {
-    Driver(String),
-    Counters,
-    Allocators,
-    Heap,
-    Keepers,
-    Gauge(String),
-    Trackers(Vec<String>),
-    #[serde(untagged)]
-    Unknown(serde_json::Value),
-}
-
-impl From<&Source> for Watching {
-    fn from(source: &Source) -> Self {
-        match source {
-            Source::Driver { cupti } => Self::Driver(cupti.clone()),
-            Source::Counters => Self::Counters,
-            Source::Allocators => Self::Allocators,
-            Source::Heap => Self::Heap,
-            Source::Keepers => Self::Keepers,
-            Source::Trackers { names } => Self::Trackers(names.clone()),
-            Source::Gauge { name } => Self::Gauge(super::format::clip(name)),
-        }
-    }
-}
-
-/// The error is the text of a source that is not known.
-impl TryFrom<Watching> for Source {
-    type Error = String;
-
-    fn try_from(watching: Watching) -> Result<Self, String> {
-        Ok(match watching {
-            Watching::Driver(cupti) => Self::Driver { cupti },
-            Watching::Counters => Self::Counters,
-            Watching::Allocators => Self::Allocators,
-            Watching::Heap => Self::Heap,
-            Watching::Keepers => Self::Keepers,
-            Watching::Trackers(names) => Self::Trackers { names },
-            Watching::Gauge(name) => Self::Gauge { name },
-            Watching::Unknown(other) => return Err(other.to_string().replace('"', "")),
-        })
     }
 }
 

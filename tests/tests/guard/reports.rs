@@ -228,3 +228,24 @@ fn phases_and_violations_are_tracing_events() {
     );
     assert_says(ended, &["phase=\"ended\"", "steps=3"]);
 }
+
+/// It has a process of its own because every guard lists the process's trackers.
+#[gpu_guard::guarded_test]
+fn it_reads_back_from_json() {
+    let tracker = gpu_guard::Tracker::new("arena");
+    let (place, guard) = (tracker.device(1), collecting(Rule::NoLeak).build());
+    for id in 0..20 {
+        guard.step(|| {
+            gpu_guard::allow("checkpoint", forward);
+            tracker.allocated_with_label(id, MIB as u64, place, "logits");
+        });
+    }
+    for written in [guard.finish(), report()] {
+        let json = serde_json::to_string(&written).unwrap();
+        let read: Report = serde_json::from_str(&json).unwrap();
+        assert_eq!(read.violations.len(), 1);
+        assert_eq!(read.violations, written.violations);
+        assert_eq!(read.to_string(), written.to_string());
+        assert_eq!(serde_json::to_string(&read).unwrap(), json);
+    }
+}

@@ -339,3 +339,32 @@ fn names_and_lines_stay_text() {
     let mut outside_code = markdown.split('`').step_by(2);
     assert!(outside_code.all(|part| !part.contains('<')), "{markdown}");
 }
+
+#[test]
+fn the_fields_and_words_of_a_later_version_compare_too() {
+    let saved = Saved::new();
+    let later = |name: &str, peak: usize| {
+        let mut run = report(fixture("cublas-leak.jsonl"), &["--json"]).json();
+        let report = &mut run["processes"][0]["reports"][0];
+        report["rule"] = json!("no_churn");
+        report["threads"] = json!({"named": ["loader"]});
+        report["notices"] = json!([{"kind": "fragmented"}]);
+        report["violations"] = json!([{"check": "churn"}]);
+        report["watched"] = json!([{name: {"version": 2}}]);
+        report["handles"] = json!(3);
+        report["usage"][0]["place"] = json!({"memory": "fabric", "layer": {"remainder": 1}});
+        report["usage"][0]["peak"] = json!(peak);
+        saved.file(&format!("{name}-{peak}.json"), run.to_string())
+    };
+    let old = later("nvml", MIB);
+    let said = compare(&old, later("nvml", 2 * MIB), &[]);
+    assert_eq!(said.code, 1, "{said:#?}");
+    assert_says(
+        &said.stdout,
+        &[r#"on fabric memory ({"remainder":1}): regressed"#],
+    );
+    assert_says(
+        &compare(&old, later("malloc", MIB), &[]).stderr,
+        &["watched the nvml in the old run"],
+    );
+}

@@ -1,9 +1,10 @@
 //! A stored trace gives the report that version 0.1.0 gave for it. Fields may have been added since.
 
+use gpu_guard::{Check, KeeperKind, Memory, NoticeKind, Reach, Report, Rule};
 use gpu_guard_tests::program::{Said, command, files};
-use serde_json::{Value, json};
+use serde_json::{Value, from_value, json};
 
-use crate::fixture;
+use crate::{fixture, items};
 
 /// The fields of a violation whose wording is free to change.
 const PROSE: [&str; 3] = ["help", "notes", "warm_up"];
@@ -62,4 +63,40 @@ fn the_comparison_forgives_only_new_fields_and_prose() {
             "run.warm_up was 1, and is 2",
         ]
     );
+}
+
+#[test]
+fn the_released_reports_deserialise_with_every_value() {
+    for file in files(&fixture("../fixtures/reports/0.1.0")) {
+        let run: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+        for stored in items(&run["processes"][0]["reports"]) {
+            let report: Report = from_value(stored.clone()).unwrap();
+            assert_eq!(
+                changes("report", stored, Some(&json!(report))),
+                [""; 0],
+                "{file:?}"
+            );
+        }
+    }
+}
+
+/// Traces and JSON reports share these words, so renaming a variant must not change them.
+#[test]
+fn the_stored_words_keep_their_spelling() {
+    macro_rules! assert_read {
+        ($($type:ty: $words:literal,)+) => {$(
+            for word in $words.split(' ') {
+                assert_eq!(json!(from_value::<$type>(json!(word)).unwrap()), word);
+            }
+        )+};
+    }
+    assert_read! {
+        Rule: "strict no_growth no_leak",
+        Check: "allocation growth spike leak peak",
+        Reach: "current unguarded all",
+        Memory: "device pinned managed heap",
+        KeeperKind: "collection cycle forgotten chain",
+        NoticeKind: "no_steady_step nothing_watched unjudged_thread no_cupti unused_suppression",
+        NoticeKind: "possible_leak over_allowance panicked tracker_replaced",
+    }
 }

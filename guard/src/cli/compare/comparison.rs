@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use serde::{Serialize, Serializer};
 
 use super::pairing::{self, Guard, Pair};
-use super::run::{Report, Run, Site, Usage};
+use super::run::{Run, Saved, SavedPlace};
 use super::tolerance::{Figure, Tolerance};
-use crate::model::{Frame, Layer};
+use crate::model::{Frame, Layer, SiteUsage, Usage};
 use crate::report::text::{plural, site_names};
 
 /// This is the form that `--json` prints.
@@ -117,11 +117,11 @@ impl Comparison {
         }
         for pair in pairing::guards(old, new) {
             let label = |guard: Guard| match guard.rank {
-                Some(rank) => format!("`{}` of rank {rank}", guard.report.name),
-                None => format!("`{}`", guard.report.name),
+                Some(rank) => format!("`{}` of rank {rank}", guard.saved.report.name),
+                None => format!("`{}`", guard.saved.report.name),
             };
             match pair {
-                (Some(old), Some(new)) => all.add_guard(old.report, new, tolerances),
+                (Some(old), Some(new)) => all.add_guard(old.saved, new, tolerances),
                 (Some(old), None) => all.gap(format!("the new run lacks {}", label(old))),
                 (None, Some(new)) => {
                     all.note(format!("{} is new, and has no baseline", label(new)))
@@ -148,35 +148,33 @@ impl Comparison {
         self.gaps.extend((!self.gaps.contains(&gap)).then_some(gap));
     }
 
-    fn add_guard(
-        &mut self,
-        old: &Report,
-        Guard { rank, report: new }: Guard,
-        tolerances: &[Tolerance],
-    ) {
-        let name = &new.name;
-        if pairing::name_and_line(&old.name).0 != pairing::name_and_line(name).0 {
+    fn add_guard(&mut self, old: &Saved, new: Guard, tolerances: &[Tolerance]) {
+        let Guard { rank, saved: new } = new;
+        let (name, old_name) = (&new.report.name, &old.report.name);
+        if pairing::name_and_line(old_name).0 != pairing::name_and_line(name).0 {
             self.note(format!(
-                "`{name}` is taken to be the old run's `{}`",
-                old.name
+                "`{name}` is taken to be the old run's `{old_name}`"
             ));
         }
-        if old.steps != new.steps {
-            let (steps, before) = (plural(new.steps, "step"), old.steps);
-            let ran = format!("`{name}` ran {steps}, and {before} in the old run");
-            match new.steps < old.steps && !new.violations.is_empty() {
+        let (steps, before) = (new.report.steps, old.report.steps);
+        if steps != before {
+            let ran = format!(
+                "`{name}` ran {}, and {before} in the old run",
+                plural(steps, "step")
+            );
+            match steps < before && new.has_violations {
                 true => self.gap(ran + "; it had a violation, so record it with `GPU_GUARD=warn`"),
                 false => self.note(ran),
             }
         }
-        if new.steady_steps.unwrap_or(new.steps) == 0 && old.steady_steps.unwrap_or(old.steps) > 0 {
+        if new.report.steady_steps == 0 && old.report.steady_steps > 0 {
             self.gap(format!(
                 "`{name}` did not get past its warm-up in the new run"
             ));
         }
         for (side, _) in [("old", old), ("new", new)]
             .iter()
-            .filter(|it| it.1.steady_steps.is_none())
+            .filter(|it| !it.1.is_detailed)
         {
             self.note(format!(
                 "the {side} report is from gpu-guard 0.1.0, which saved no sites and no allocations a \
@@ -184,39 +182,34 @@ impl Comparison {
                  again to compare it all"
             ));
         }
-        let (saw, sees) = (old.sources(), new.sources());
-        for source in saw.difference(&sees) {
+        let (saw, sees) = (&old.sources, &new.sources);
+        for source in saw.difference(sees) {
             self.gap(format!(
                 "`{name}` watched the {source} in the old run, and not in the new"
             ));
         }
-        if sees.is_empty() && new.usage.is_empty() && old.usage.is_empty() {
+        if sees.is_empty() && new.places.is_empty() && old.places.is_empty() {
             self.gap(format!("`{name}` had nothing to watch"));
         }
         for pair in pairing::places(old, new) {
-            let Some(place) = pair.1.or(pair.0).map(|usage| &usage.place) else {
-                continue;
-            };
-            match pair {
-                (_, None) if !saw.is_subset(&sees) => continue,
-                (None, _) if !sees.is_subset(&saw) => {
-                    let place = place.name();
+            let place = match pair {
+                (Some(_), None) if !saw.is_subset(sees) => continue,
+                (None, Some(SavedPlace { name, .. })) if !sees.is_subset(saw) => {
                     self.note(format!(
-                        "{place} has no baseline, since the old run watched less"
+                        "{name} has no baseline, since the old run watched less"
                     ));
                     continue;
                 }
-                _ => {}
-            }
-            let is_total = place
-                .known()
-                .is_some_and(|it| matches!(it.layer, Layer::Counters | Layer::Gauge(_)));
-            let scale = Scale::of(old, new, is_total);
+                (_, Some(place)) | (Some(place), _) => place,
+                (None, None) => continue,
+            };
+            let scale = Scale::of(old, new, place.usage.place.layer);
+            let pair = (pair.0.map(|it| &it.usage), pair.1.map(|it| &it.usage));
             let figures = scale.totals(pair, tolerances);
             self.places.push(PlaceChange {
                 guard: name.clone(),
                 rank,
-                place: place.name(),
+                place: place.name.clone(),
                 regressed: figures.iter().any(|it| it.regressed),
                 sites: scale.sites(pair, &figures),
                 figures,
@@ -247,12 +240,12 @@ struct Scale {
 }
 
 impl Scale {
-    fn of(old: &Report, new: &Report, is_total: bool) -> Self {
-        let steps = old.steady_steps.zip(new.steady_steps).map(<[u64; 2]>::from);
-        Self {
-            is_detailed: steps.is_some(),
-            steps: steps.filter(|steps| !is_total && !steps.contains(&0)),
-        }
+    fn of(old: &Saved, new: &Saved, layer: Layer) -> Self {
+        let is_detailed = old.is_detailed && new.is_detailed;
+        let is_total = matches!(layer, Layer::Counters | Layer::Gauge(_));
+        let steps = [old, new].map(|it| it.report.steady_steps);
+        let steps = (is_detailed && !is_total && !steps.contains(&0)).then_some(steps);
+        Self { is_detailed, steps }
     }
 
     /// What one run lacks counts as zero.
@@ -274,12 +267,10 @@ impl Scale {
         /// Means are not exact, and a rise of just the tolerance is to pass.
         const ROUNDING: f64 = 1e-6;
         let changes = self.changes(pair, |usage, figure| match figure {
-            Figure::Peak => usage.peak,
-            Figure::Kept => usage
-                .kept
-                .filter(|_| self.is_detailed)
-                .unwrap_or(usage.live),
-            Figure::Allocations => usage.allocations.unwrap_or_default(),
+            Figure::Peak => usage.peak.get(),
+            Figure::Kept if self.is_detailed => usage.kept.get(),
+            Figure::Kept => usage.live.get(),
+            Figure::Allocations => usage.allocations,
         });
         let totals = changes.into_iter().map(|change| {
             let mut tolerance = change.figure.allowance(change.old, tolerances);
@@ -298,11 +289,11 @@ impl Scale {
 
     fn sites(&self, (old, new): Pair<&Usage>, totals: &[Total]) -> Vec<SiteChange> {
         let [old, new] = [old, new].map(|usage| {
-            let sites = usage.and_then(|it| it.sites.as_deref());
+            let sites = usage.map(|it| &*it.sites);
             sites.filter(|_| self.is_detailed).unwrap_or_default()
         });
         let sites = pairing::sites(old, new).into_iter().filter_map(|pair| {
-            let Site { frames, source, .. } = pair.1.or(pair.0)?;
+            let SiteUsage { frames, source, .. } = pair.1.or(pair.0)?;
             Some(SiteChange {
                 name: String::new(),
                 presence: match pair {
@@ -311,8 +302,8 @@ impl Scale {
                     _ => Presence::Both,
                 },
                 figures: self.changes(pair, |site, figure| match figure {
-                    Figure::Peak => site.at_peak,
-                    Figure::Kept => site.kept,
+                    Figure::Peak => site.at_peak.get(),
+                    Figure::Kept => site.kept.get(),
                     Figure::Allocations => site.allocations,
                 }),
                 frames: frames.clone(),

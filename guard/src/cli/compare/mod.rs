@@ -14,7 +14,6 @@ use std::path::{Path, PathBuf};
 
 use self::comparison::{Comparison, Verdict};
 use self::render::Markdown;
-use self::run::Run;
 use self::tolerance::Tolerance;
 use super::output::{Error, Outcome, print};
 use crate::report::text::{Palette, Styled};
@@ -51,7 +50,7 @@ impl Arguments {
         if self.old == Path::new("-") && self.new == self.old {
             return Err("only one of the two runs can come from stdin".into());
         }
-        let (old, new) = (Run::read(&self.old)?, Run::read(&self.new)?);
+        let (old, new) = (run::read(&self.old)?, run::read(&self.new)?);
         let comparison = Comparison::new(&old, &new, &self.tolerance);
         if self.json {
             print(serde_json::to_string_pretty(&comparison)? + "\n")?;

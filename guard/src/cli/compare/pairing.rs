@@ -7,7 +7,8 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
-use super::run::{Report, Run, Site, Usage};
+use super::run::{Run, Saved, SavedPlace};
+use crate::model::SiteUsage;
 
 /// Something of the old run and of the new. One of the two may be missing.
 pub(super) type Pair<T> = (Option<T>, Option<T>);
@@ -44,7 +45,7 @@ fn pair<T: Copy, const N: usize>(old: Vec<(T, [Key; N])>, new: Vec<(T, [Key; N])
 #[derive(Clone, Copy)]
 pub(super) struct Guard<'a> {
     pub rank: Option<u32>,
-    pub report: &'a Report,
+    pub saved: &'a Saved,
 }
 
 /// A guard that was not given a name has its builder's `file:line`.
@@ -58,26 +59,22 @@ pub(super) fn name_and_line(name: &str) -> (&str, Option<u32>) {
 
 /// Guards pair by rank and name. A rank's only guard may have been renamed.
 pub(super) fn guards<'a>(old: &'a Run, new: &'a Run) -> Vec<Pair<Guard<'a>>> {
-    let ranks = |run: &Run| {
-        run.processes
-            .iter()
-            .map(|it| it.rank)
-            .collect::<BTreeSet<_>>()
-            .len()
-    };
-    let has_ranks = ranks(old) > 1 || ranks(new) > 1;
+    let has_ranks = [old, new].iter().any(|run| {
+        let mut pairs = run.processes.windows(2);
+        pairs.any(|pair| pair[0].rank != pair[1].rank)
+    });
     let keyed = |run: &'a Run| {
         let guards = run.processes.iter().flat_map(|process| {
             let rank = process.rank.filter(|_| has_ranks);
             process
                 .reports
                 .iter()
-                .map(move |report| Guard { rank, report })
+                .map(move |saved| Guard { rank, saved })
         });
         let mut guards: Vec<_> = guards.collect();
-        let peak = |it: &Guard| it.report.usage.iter().map(|usage| usage.peak).max();
-        guards.sort_by_key(|it| (it.rank, name_and_line(&it.report.name), peak(it)));
-        let stem = |it: &Guard<'a>| name_and_line(&it.report.name).0;
+        let peak = |it: &Guard| it.saved.places.iter().map(|it| it.usage.peak).max();
+        guards.sort_by_key(|it| (it.rank, name_and_line(&it.saved.report.name), peak(it)));
+        let stem = |it: &Guard<'a>| name_and_line(&it.saved.report.name).0;
         let mut keyed = Vec::new();
         for of_rank in guards.chunk_by(|a, b| a.rank == b.rank) {
             for namesakes in of_rank.chunk_by(|a, b| stem(a) == stem(b)) {
@@ -85,7 +82,7 @@ pub(super) fn guards<'a>(old: &'a Run, new: &'a Run) -> Vec<Pair<Guard<'a>>> {
                     // While a file has as many guards as before, their order says more than their lines.
                     let keys = [
                         key((it.rank, stem(it), namesakes.len())),
-                        key((it.rank, &it.report.name)),
+                        key((it.rank, &it.saved.report.name)),
                         key((it.rank, stem(it))),
                         key(it.rank).filter(|_| of_rank.len() == 1),
                     ];
@@ -99,26 +96,23 @@ pub(super) fn guards<'a>(old: &'a Run, new: &'a Run) -> Vec<Pair<Guard<'a>>> {
 }
 
 /// CUDA graphs have no size, and are left out.
-pub(super) fn places<'a>(old: &'a Report, new: &'a Report) -> Vec<Pair<&'a Usage>> {
-    let keyed = |report: &'a Report| {
-        let usage = report.usage.iter();
-        let usage = usage.filter(|it| !it.place.known().is_some_and(|it| it.counts_graphs()));
-        let keyed = usage.map(|usage| {
-            let kind = (&usage.place.memory, &usage.place.layer);
-            (usage, [key((kind, usage.place.device)), key(kind)])
-        });
-        keyed.collect()
+pub(super) fn places<'a>(old: &'a Saved, new: &'a Saved) -> Vec<Pair<&'a SavedPlace>> {
+    let keyed = |saved: &'a Saved| {
+        let places = saved.places.iter();
+        let places = places.filter(|it| !it.usage.place.counts_graphs());
+        let keys = |it: &SavedPlace| [key((&it.kind, it.usage.place.device)), key(&it.kind)];
+        places.map(|it| (it, keys(it))).collect()
     };
     pair(keyed(old), keyed(new))
 }
 
 /// Sites pair by the files and functions of their frames. Of several in one function, the likest pair
 /// first, so that the one left over is the one that was added.
-pub(super) fn sites<'a>(old: &'a [Site], new: &'a [Site]) -> Vec<Pair<&'a Site>> {
+pub(super) fn sites<'a>(old: &'a [SiteUsage], new: &'a [SiteUsage]) -> Vec<Pair<&'a SiteUsage>> {
     let moved = moved_files(old, new);
-    let keyed = |sites: &'a [Site], moved: &FxHashMap<&Path, &'a Path>| {
+    let keyed = |sites: &'a [SiteUsage], moved: &FxHashMap<&Path, &'a Path>| {
         let lines =
-            |site: &Site| -> Vec<_> { site.frames.iter().rev().map(|it| it.line).collect() };
+            |site: &SiteUsage| -> Vec<_> { site.frames.iter().rev().map(|it| it.line).collect() };
         let mut sites: Vec<_> = sites.iter().collect();
         sites.sort_by_cached_key(|site| lines(site));
         let keyed = sites.into_iter().map(|site| {
@@ -152,8 +146,8 @@ pub(super) fn sites<'a>(old: &'a [Site], new: &'a [Site]) -> Vec<Pair<&'a Site>>
 }
 
 /// For each file of the old sites, the file of the new whose path ends most like its own.
-fn moved_files<'a>(old: &'a [Site], new: &'a [Site]) -> FxHashMap<&'a Path, &'a Path> {
-    let files = |sites: &'a [Site]| -> BTreeSet<&Path> {
+fn moved_files<'a>(old: &'a [SiteUsage], new: &'a [SiteUsage]) -> FxHashMap<&'a Path, &'a Path> {
+    let files = |sites: &'a [SiteUsage]| -> BTreeSet<&Path> {
         let frames = sites.iter().flat_map(|site| &site.frames);
         frames.filter_map(|frame| frame.file.as_deref()).collect()
     };

@@ -3,126 +3,121 @@
 
 use std::collections::BTreeSet;
 use std::io::BufRead;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, from_value, json};
 
 use crate::cli::inputs::{self, names_the_format, open, unreadable};
 use crate::cli::output::Error;
 use crate::cli::trace::merge::{JSON_VERSION, Job, LeftOut, Selection};
 use crate::cli::trace::reader;
 use crate::cli::trace::replay::{Overrides, Views, replay};
-use crate::model::{Frame, Layer, Place, TrackerName};
+use crate::model::{Place, Usage};
+use crate::report::Report;
 use crate::report::text::printable;
 
-/// What is `None` here and below is missing from the reports of version 0.1.0.
-#[derive(Deserialize)]
-pub(super) struct Run {
-    #[serde(default)]
-    pub warnings: Vec<String>,
-    pub processes: Vec<Process>,
+pub(super) type Run = Job<Saved>;
+
+/// A report of any version. The parts that may hold a later version's words are taken out of it.
+#[derive(Default, Deserialize)]
+#[serde(try_from = "Map<String, Value>")]
+pub(super) struct Saved {
+    pub report: Report,
+    /// False for a report of version 0.1.0, which has only the peak and what was live at the end.
+    pub is_detailed: bool,
+    pub has_violations: bool,
+    /// The kinds of source that it watched. A program may take up or drop gpu-guard's allocators
+    /// without hiding anything, so those are left out.
+    pub sources: BTreeSet<String>,
+    pub places: Vec<SavedPlace>,
 }
 
-#[derive(Deserialize)]
-pub(super) struct Process {
-    #[serde(default)]
-    pub file: String,
-    pub rank: Option<u32>,
-    pub complete: bool,
-    #[serde(default)]
-    pub warnings: Vec<String>,
-    pub reports: Vec<Report>,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Report {
-    pub name: String,
-    pub steps: u64,
-    pub steady_steps: Option<u64>,
-    pub usage: Vec<Usage>,
-    pub violations: Vec<IgnoredAny>,
-    watched: Vec<Value>,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Usage {
-    pub place: SavedPlace,
-    pub live: u64,
-    pub peak: u64,
-    pub kept: Option<u64>,
-    pub allocations: Option<u64>,
-    pub sites: Option<Vec<Site>>,
-}
-
-/// Its words stay as they were saved, so that the places of a later gpu-guard compare too.
-#[derive(Deserialize)]
+/// A place that this version does not know is compared as plain device memory, under its saved words.
 pub(super) struct SavedPlace {
-    pub memory: String,
-    pub device: Option<u16>,
-    pub layer: Value,
+    pub usage: Usage,
+    pub name: String,
+    /// Its kind of memory and its layer.
+    pub kind: String,
 }
 
-#[derive(Deserialize)]
-pub(super) struct Site {
-    pub at_peak: u64,
-    pub kept: u64,
-    pub allocations: u64,
-    #[serde(deserialize_with = "frames")]
-    pub frames: Vec<Frame>,
-    pub source: Option<String>,
-}
+impl TryFrom<Map<String, Value>> for Saved {
+    type Error = serde_json::Error;
 
-fn frames<'de, D: serde::Deserializer<'de>>(saved: D) -> Result<Vec<Frame>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(remote = "Frame")]
-    struct Fields {
-        function: String,
-        file: Option<PathBuf>,
-        line: Option<u32>,
-        column: Option<u32>,
-        library: Option<String>,
-    }
-    #[derive(Deserialize)]
-    struct Saved(#[serde(with = "Fields")] Frame);
-
-    Ok(Vec::<Saved>::deserialize(saved)?
-        .into_iter()
-        .map(|it| it.0)
-        .collect())
-}
-
-impl Run {
-    pub fn read(path: &Path) -> Result<Self, Error> {
-        let mut json = if path.is_dir() {
-            let (files, left_out) = inputs::files(&[path.to_owned()], None, &[])?;
-            let inputs = files.iter().map(|file| (file.as_path(), open(file)));
-            judge(inputs, left_out, Selection::All)?
-        } else {
-            let mut input = open(path).map_err(|error| unreadable(path, &error))?;
-            match names_the_format(&mut input) {
-                true => judge([(path, Ok(input))], LeftOut::default(), Selection::File)?,
-                false => saved(input).map_err(|cause| unreadable(path, &*cause))?,
-            }
-        };
-        make_printable(&mut json);
-        Self::deserialize(json).map_err(|error| {
-            let cause = format!("it is not a report of gpu-guard's: {error}");
-            unreadable(path, &*Error::from(cause))
+    fn try_from(mut fields: Map<String, Value>) -> serde_json::Result<Self> {
+        let (is_detailed, empty) = (
+            fields.contains_key("steady_steps"),
+            json!(Report::default()),
+        );
+        let taken = [
+            "violations",
+            "watched",
+            "usage",
+            "rule",
+            "threads",
+            "notices",
+        ];
+        let [violations, watched, usage, ..] = taken.map(|key| {
+            fields
+                .insert(key.into(), empty[key].clone())
+                .unwrap_or_default()
+        });
+        let mut report: Report = from_value(fields.into())?;
+        if !is_detailed {
+            report.steady_steps = report.steps;
+        }
+        let sources = from_value::<Vec<Value>>(watched)?
+            .into_iter()
+            .map(variant_name);
+        let places = from_value::<Vec<_>>(usage)?
+            .into_iter()
+            .map(SavedPlace::read);
+        Ok(Self {
+            report,
+            is_detailed,
+            has_violations: !from_value::<Vec<Value>>(violations)?.is_empty(),
+            sources: sources.filter(|kind| kind != "allocators").collect(),
+            places: places.collect::<Result<_, _>>()?,
         })
     }
+}
 
-    /// The run's own warnings, and then each trace's.
-    pub fn all_warnings(&self) -> impl Iterator<Item = String> {
-        let of_traces = self.processes.iter().flat_map(|process| {
-            process
-                .warnings
-                .iter()
-                .map(|it| format!("{}: {it}", process.file))
-        });
-        self.warnings.iter().cloned().chain(of_traces)
+fn variant_name(json: Value) -> String {
+    let key = json.as_object().and_then(|it| Some(&**it.keys().next()?));
+    key.or(json.as_str()).unwrap_or_default().to_owned()
+}
+
+impl SavedPlace {
+    fn read(mut fields: Map<String, Value>) -> serde_json::Result<Self> {
+        let saved = fields.remove("place").unwrap_or_default();
+        let memory = String::deserialize(&saved["memory"])?;
+        let kind = format!("{memory} memory ({})", saved["layer"]);
+        let known = Place::deserialize(&saved).ok();
+        let stand_in = json!({ "memory": "device", "device": saved["device"], "layer": "held" });
+        fields.insert("place".into(), known.map_or(stand_in, |_| saved));
+        Ok(Self {
+            usage: from_value(fields.into())?,
+            name: known.map_or(kind.clone(), |place| place.to_string()),
+            kind,
+        })
     }
+}
+
+pub(super) fn read(path: &Path) -> Result<Run, Error> {
+    let mut json = if path.is_dir() {
+        let (files, left_out) = inputs::files(&[path.to_owned()], None, &[])?;
+        let inputs = files.iter().map(|file| (file.as_path(), open(file)));
+        judge(inputs, left_out, Selection::All)?
+    } else {
+        let mut input = open(path).map_err(|error| unreadable(path, &error))?;
+        match names_the_format(&mut input) {
+            true => judge([(path, Ok(input))], LeftOut::default(), Selection::File)?,
+            false => saved(input).map_err(|cause| unreadable(path, &cause))?,
+        }
+    };
+    make_printable(&mut json);
+    from_value(json)
+        .map_err(|error| unreadable(path, &format!("it is not a report of gpu-guard's: {error}")))
 }
 
 fn judge<'a>(
@@ -136,15 +131,12 @@ fn judge<'a>(
         let (mut process, _) = replayed.map_err(|error| unreadable(file, &error))?;
         process.file = file.display().to_string();
         // All that counts of the violations is whether there were any.
-        process
-            .reports
-            .iter_mut()
-            .for_each(|it| it.violations.truncate(1));
+        for report in &mut process.reports {
+            report.violations.truncate(1);
+        }
         processes.push(process);
     }
-    Ok(serde_json::to_value(Job::new(
-        processes, left_out, selection,
-    ))?)
+    Ok(json!(Job::new(processes, left_out, selection)))
 }
 
 /// The output of `report --json`, or a serialised `Report` or list of them in the form of that.
@@ -178,49 +170,5 @@ fn make_printable(json: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(make_printable),
         Value::Object(fields) => fields.values_mut().for_each(make_printable),
         _ => {}
-    }
-}
-
-impl Report {
-    /// The kinds of source that it watched. A program may take up or drop gpu-guard's allocators
-    /// without hiding anything, so those are left out.
-    pub fn sources(&self) -> BTreeSet<&str> {
-        let kinds = self.watched.iter().map(|source| variant(source).0);
-        kinds.filter(|&kind| kind != "allocators").collect()
-    }
-}
-
-/// The name and content of an enum's serialised variant.
-fn variant(json: &Value) -> (&str, &Value) {
-    match json.as_object().and_then(|fields| fields.iter().next()) {
-        Some((name, content)) => (name, content),
-        None => (json.as_str().unwrap_or_default(), &Value::Null),
-    }
-}
-
-impl SavedPlace {
-    /// `None` if this gpu-guard does not know it.
-    pub fn known(&self) -> Option<Place> {
-        let layer = match variant(&self.layer) {
-            ("held", _) => Layer::Held,
-            ("lent", _) => Layer::Lent,
-            ("counters", _) => Layer::Counters,
-            ("gauge", number) => Layer::Gauge(number.as_u64()?.try_into().ok()?),
-            ("graphs", _) => Layer::Graphs,
-            ("executable_graphs", _) => Layer::ExecutableGraphs,
-            ("tracker", name) => Layer::Tracker(TrackerName::new(name.as_str()?)),
-            _ => return None,
-        };
-        let (memory, device) = (self.memory.parse().ok()?, self.device);
-        Some(Place {
-            memory,
-            device,
-            layer,
-        })
-    }
-
-    pub fn name(&self) -> String {
-        let unknown = || format!("{} memory ({})", self.memory, self.layer);
-        self.known().map_or_else(unknown, |place| place.to_string())
     }
 }

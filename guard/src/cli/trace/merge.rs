@@ -4,24 +4,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
 
 use rustc_hash::FxHashMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::process::Process;
-use crate::report::Violation;
 use crate::report::text::{Emphasis, Palette, Styled, Totals, list, plural};
+use crate::report::{Report, Violation};
 
 /// Of the JSON that `report` prints, not of the traces.
 pub(crate) const JSON_VERSION: u32 = 1;
 
 /// All the traces that were asked for. This is the form that `--json` prints.
-#[derive(Debug, Serialize)]
-pub(crate) struct Job {
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(bound(deserialize = "R: Deserialize<'de> + Default"))]
+pub(crate) struct Job<R = Report> {
+    #[serde(skip_deserializing)]
     version: u32,
+    #[serde(skip_deserializing)]
     pub violations: u64,
     /// Whether the verdict covers all that was asked for.
+    #[serde(skip_deserializing)]
     pub complete: bool,
+    #[serde(default)]
     pub warnings: Vec<String>,
-    pub processes: Vec<Process>,
+    pub processes: Vec<Process<R>>,
 }
 
 /// What the traces were asked for as.
@@ -41,6 +46,19 @@ pub(crate) struct LeftOut {
     pub warnings: Vec<String>,
     /// Whether any of them may hold a trace, as an archive may.
     pub may_be_traces: bool,
+}
+
+impl<R> Job<R> {
+    /// The run's own warnings, and then each trace's.
+    pub fn all_warnings(&self) -> impl Iterator<Item = String> {
+        let of_traces = self.processes.iter().flat_map(|process| {
+            process
+                .warnings
+                .iter()
+                .map(|warning| format!("{}: {warning}", process.file))
+        });
+        self.warnings.iter().cloned().chain(of_traces)
+    }
 }
 
 impl Job {
@@ -91,17 +109,6 @@ impl Job {
             warnings,
             processes,
         }
-    }
-
-    /// The run's own warnings, and then each trace's.
-    pub fn all_warnings(&self) -> impl Iterator<Item = String> {
-        let of_traces = self.processes.iter().flat_map(|process| {
-            process
-                .warnings
-                .iter()
-                .map(|warning| format!("{}: {warning}", process.file))
-        });
-        self.warnings.iter().cloned().chain(of_traces)
     }
 
     /// The first of each set of violations that are the same mistake, and who had it.

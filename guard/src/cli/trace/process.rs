@@ -1,7 +1,7 @@
 //! What came of one trace: its guards' reports, summed by name.
 
 use rustc_hash::FxHashMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::model::{Rule, SiteKey, SiteUsage, Size, Usage};
 use crate::report::{Report, Violation};
@@ -11,8 +11,9 @@ use crate::trace::format::Header;
 const MOST_TEXTS: usize = 100;
 
 /// What came of one trace. This is the form that `--json` prints.
-#[derive(Debug, Default, Serialize)]
-pub(crate) struct Process {
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Process<R = Report> {
     pub file: String,
     pub program: String,
     pub host: String,
@@ -26,7 +27,7 @@ pub(crate) struct Process {
     pub complete: bool,
     pub warnings: Vec<String>,
     /// One for each guard's name and rule: a loop that ran again and again is summed.
-    pub reports: Vec<Report>,
+    pub reports: Vec<R>,
     /// The text of the violations that the live guard found and a replay cannot: after the trace was
     /// full, or by a rule, check or place that is not known.
     pub after_limit: Vec<String>,

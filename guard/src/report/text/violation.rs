@@ -96,7 +96,7 @@ impl Display for Styled<'_, Violation> {
             other_sites(f, violation, others)?;
         }
         coverage(f, &violation.watched, violation.threads, palette)?;
-        if violation.may_have_keepers() && !violation.was_searched {
+        if violation.may_have_keepers() && !violation.was_searched && violation.keepers.is_empty() {
             write!(
                 f,
                 "\n{} {HOW_TO_ASK}",

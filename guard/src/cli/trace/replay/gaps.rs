@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use crate::cli::trace::process::Process;
 use crate::model::{Size, Source};
 use crate::report::text::plural;
-use crate::trace::format::Dropped;
-use crate::trace::words::{Spelling, Watching, Word};
+use crate::trace::format::{Dropped, Watching};
+use crate::trace::words::{Spelling, Word};
 
 #[derive(Default)]
 pub(super) struct Gaps {
