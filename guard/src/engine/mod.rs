@@ -22,5 +22,6 @@ pub(crate) use criterion::{Doubt, Evidence, Shape, Verdict};
 pub(crate) use figures::BlockKey;
 pub(crate) use judge::Judge;
 pub(crate) use lookout::Lookout;
+pub(crate) use schedule::Span;
 pub(crate) use stack_usage::{FirstFew, StackUsage};
 pub(crate) use step_map::StepMap;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::StackId;
+use super::frameworks::{self, Fact};
 
 /// One call in a stack. What the program's debug information lacks is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -32,11 +33,6 @@ impl Frame {
     /// The function's name without its path.
     pub(crate) fn bare_name(&self) -> &str {
         self.function.rsplit("::").next().unwrap_or_default()
-    }
-
-    /// The family of its crate, such as `cubecl` for `cubecl-runtime`.
-    pub(crate) fn family(&self) -> Option<&str> {
-        self.library.as_deref()?.split('-').next()
     }
 
     pub(crate) fn is_users(&self) -> bool {
@@ -78,6 +74,16 @@ impl<F: Into<Arc<Frame>>> FromIterator<F> for Frames {
     }
 }
 
+/// What is known of the frameworks that these frames go through, each fact with its family.
+pub(crate) fn framework_facts<'a>(
+    frames: impl IntoIterator<Item = &'a Frame> + Clone,
+) -> impl Iterator<Item = (&'static str, Fact)> {
+    frameworks::facts().filter(move |&(family, _)| {
+        let mut crates = frames.clone().into_iter().flat_map(|it| &it.library);
+        crates.any(|name| name.split('-').next() == Some(family))
+    })
+}
+
 /// The frames that tell sites apart: the user's, or all of them where the user has none.
 pub(crate) fn site_frames<'a>(
     frames: impl IntoIterator<Item = &'a Frame> + Copy,
@@ -94,7 +100,9 @@ pub(crate) fn telling_frames<'a>(
 ) -> Vec<&'a Frame> {
     let is_telling = |frame: &&Frame| match frame.library.as_deref() {
         None => true,
-        Some(library) => frame.file.is_some() && !["std", "cudarc"].contains(&library),
+        Some(library) => {
+            frame.file.is_some() && frameworks::with(Fact::Forwards).all(|it| it != library)
+        }
     };
     let mut frames = site_frames(frames);
     if frames.iter().any(is_telling) {

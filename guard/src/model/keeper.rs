@@ -1,5 +1,6 @@
 //! What keeps leaked blocks alive.
 
+use super::frameworks::is_collection_crate;
 use super::{Frame, Size};
 
 /// A search names no more, since each that it considers costs a few passes over the live blocks.
@@ -65,24 +66,6 @@ pub(crate) enum Search {
     Refused(String),
 }
 
-/// Crates whose collections are as plain as those of std: a line inside them is never the one to edit.
-const COLLECTION_CRATES: [&str; 14] = [
-    "std",
-    "hashbrown",
-    "indexmap",
-    "smallvec",
-    "slab",
-    "dashmap",
-    "crossbeam-channel",
-    "crossbeam-queue",
-    "flume",
-    "futures-channel",
-    "async-channel",
-    "concurrent-queue",
-    "tokio",
-    "serde_json",
-];
-
 impl Keeper {
     /// The innermost frame of the user's own code.
     pub fn location(&self) -> Option<&Frame> {
@@ -102,6 +85,6 @@ pub(crate) fn allocating_frame<'a>(
 ) -> Option<&'a Frame> {
     frames.into_iter().find(|frame| {
         let library = frame.library.as_deref();
-        library.is_none_or(|name| !COLLECTION_CRATES.contains(&name))
+        library.is_none_or(|name| !is_collection_crate(name))
     })
 }

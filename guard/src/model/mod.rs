@@ -2,6 +2,7 @@
 
 mod block;
 mod frame;
+pub(crate) mod frameworks;
 mod keeper;
 mod place;
 mod terms;

@@ -5,24 +5,11 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::engine::keepers::{self, Graph, LineId, Node, NodeId, Question, Ranked};
+use crate::model::frameworks::{Fact, is_copy};
 use crate::model::{
     Frame, Frames, Held, Keeper, KeeperKind, Layer, Place, SiteKey, Size, StackId, StepId, Symbols,
-    allocating_frame,
+    allocating_frame, framework_facts,
 };
-
-/// Crates of these families hand out tensors and buffers whose memory a total may hold.
-const FRAMEWORKS: [&str; 7] = ["burn", "cubecl", "candle", "cudarc", "wgpu", "ort", "tch"];
-
-/// What a framework makes under these is text or numbers on the host, and holds none of its memory.
-const COPIES: [&str; 7] = [
-    "fmt",
-    "to_string",
-    "into_data",
-    "to_data",
-    "to_vec1",
-    "to_vec2",
-    "to_vec3",
-];
 
 /// A leak, or growth, whose keepers are wanted.
 pub(crate) struct Inquiry<'a> {
@@ -50,7 +37,7 @@ struct Origin {
     line: LineId,
     /// Its position among the inquiry's sites.
     site: Option<usize>,
-    is_frameworks: bool,
+    may_be_handle: bool,
 }
 
 /// The code that asked for a block, and the line of the user's that led there.
@@ -179,7 +166,7 @@ impl<'a> Suspects<'a> {
         let origin = Origin {
             line,
             site: self.sites.get(&SiteKey::of(&frames)).copied(),
-            is_frameworks: is_frameworks(&frames),
+            may_be_handle: may_be_handle(&frames),
         };
         self.origins.insert(stack, origin);
         origin
@@ -191,7 +178,7 @@ impl Question for Suspects<'_> {
     fn weight(&mut self, node: &Node) -> u64 {
         if self.is_indirect {
             let is_on_heap = node.is_counted() && node.place == Place::HEAP;
-            u64::from(is_on_heap && self.origin(node.stack).is_frameworks)
+            u64::from(is_on_heap && self.origin(node.stack).may_be_handle)
         } else if self.is_leaked(node) && self.origin(node.stack).site.is_some() {
             node.size.get()
         } else {
@@ -218,11 +205,10 @@ impl Question for Suspects<'_> {
 }
 
 /// Whether a block was made inside a framework, and may be part of a handle on its memory.
-fn is_frameworks(frames: &Frames) -> bool {
+fn may_be_handle(frames: &Frames) -> bool {
     let mut inside = frames.iter().take_while(|frame| !frame.is_users());
-    let is_framework = |frame: &Frame| frame.family().is_some_and(|it| FRAMEWORKS.contains(&it));
-    let is_copy = |frame: &Frame| COPIES.contains(&frame.bare_name());
-    inside.clone().any(is_framework) && !inside.any(is_copy)
+    framework_facts(inside.clone()).any(|it| it.1 == Fact::HasHandles)
+        && !inside.any(|frame| is_copy(frame.bare_name()))
 }
 
 /// Whether the frame `asking` called `Arc::new` or its like.

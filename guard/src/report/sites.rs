@@ -9,12 +9,13 @@ use crate::engine::{Evidence, StackUsage};
 use crate::model::{Frames, SignedBytes, SiteKey, Symbols, site_frames};
 
 /// A site as the source has it, whatever stacks the optimiser gave it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct SiteShare {
     pub usage: StackUsage,
     pub frames: Frames,
     /// Its part in the alarm.
     pub share: SignedBytes,
+    pub blocks: u64,
     /// How it leaks, if that is the alarm.
     pub leak: Option<Evidence>,
     pub(super) suppression: Option<usize>,
@@ -25,9 +26,8 @@ impl SiteShare {
         Self {
             usage,
             frames,
-            share: 0,
-            leak: None,
             suppression,
+            ..Self::default()
         }
     }
 }
@@ -87,9 +87,7 @@ impl Sites {
     }
 
     pub(super) fn same_line(&self, frames: &Frames) -> StackUsage {
-        self.lines
-            .get(&innermost_line(frames))
-            .cloned()
-            .unwrap_or_default()
+        let line = self.lines.get(&innermost_line(frames));
+        line.cloned().unwrap_or_default()
     }
 }

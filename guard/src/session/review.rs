@@ -135,7 +135,6 @@ fn examine<'a>(
         let rules = session.judge.rules().clone();
         let info = GuardInfo {
             name: session.name.clone(),
-            rule: rules.rule,
             warm_up: session.judge.warm_up().to_string(),
             watched: session.watched.clone(),
             threads: session.reach,
@@ -166,7 +165,7 @@ fn examine<'a>(
         findings.excuses_the_driver |=
             is_gain && alarm.place.is_drivers() && !blame.excusing.is_empty();
         findings.excusing.append(&mut blame.excusing);
-        match blame.stands(alarm, &rules) {
+        match blame.stands() {
             true => standing.push((alarm, blame)),
             false => in_doubt.push((alarm, blame)),
         }

@@ -5,62 +5,21 @@
 use std::path::Path;
 
 use crate::model::Frame;
+use crate::model::frameworks::{self, Fact};
 
 const GUARD: &str = "gpu-guard";
 const STD: &str = "std";
 pub(super) const UNKNOWN: &str = "code without symbols";
 
-/// Known by name where they are built from a local path, or without debug information.
-const FRAMEWORKS: [&str; 15] = [
-    "cudarc",
-    "candle-core",
-    "candle-nn",
-    "candle-transformers",
-    "wgpu",
-    "wgpu-core",
-    "tch",
-    "torch-sys",
-    "ort",
-    "log",
-    "tokio",
-    "rayon",
-    "rayon-core",
-    "hashbrown",
-    "backtrace",
-];
-
-/// The frameworks that have a crate `gpu-guard-NAME` in `adapters/NAME`. Its frames count as the guard's.
-const ADAPTERS: [&str; 4] = ["wgpu", "tch", "ort", "burn"];
-
 fn is_adapter(package: &str) -> bool {
     let framework = package.strip_prefix("gpu-guard-");
-    framework.is_some_and(|name| ADAPTERS.contains(&name))
+    framework.is_some_and(|name| frameworks::with(Fact::HasAdapter).any(|it| it == name))
 }
 
 /// The name of a shared library of NVIDIA, a framework or the system, without its version.
 pub(super) fn system_library(binary: &str) -> Option<&str> {
-    const STEMS: [&str; 18] = [
-        "libc",
-        "libpthread",
-        "libcuda",
-        "libcudart",
-        "libcupti",
-        "libcublas",
-        "libcublasLt",
-        "libcurand",
-        "libcufft",
-        "libcusolver",
-        "libcusparse",
-        "libcudnn",
-        "libnccl",
-        "libnvrtc",
-        "libc10",
-        "libtorch",
-        "libgomp",
-        "libonnxruntime",
-    ];
     let (stem, _) = binary.split_once(".so")?;
-    STEMS.contains(&stem.split('_').next()?).then_some(stem)
+    frameworks::is_known_binary(stem.split('_').next()?).then_some(stem)
 }
 
 /// The library that a frame belongs to, or `None` for the user's own code.
@@ -83,9 +42,12 @@ pub(super) fn library(function: &str, file: Option<&Path>, binary: Option<&str>)
 
 fn by_path(file: &Path) -> Option<String> {
     let guard = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let adapters = ADAPTERS.map(|name| guard.with_file_name("adapters").join(name));
-    let mut own = adapters.iter().map(|it| &**it).chain([guard]);
-    if own.any(|package| file.starts_with(package.join("src"))) {
+    let adapters =
+        frameworks::with(Fact::HasAdapter).map(|it| guard.with_file_name("adapters").join(it));
+    if adapters
+        .chain([guard.to_owned()])
+        .any(|package| file.starts_with(package.join("src")))
+    {
         return Some(GUARD.to_owned());
     }
     let path = file.to_string_lossy();
@@ -109,7 +71,7 @@ fn by_path(file: &Path) -> Option<String> {
                 .map_or(repository, |(name, _hash)| name)
                 .to_owned(),
         ),
-        [package, "src", ..] if FRAMEWORKS.contains(&package) => Some(package.to_owned()),
+        [package, "src", ..] if frameworks::is_known_crate(package) => Some(package.to_owned()),
         _ => None,
     })
 }
@@ -123,14 +85,11 @@ fn package_of(function: &str) -> Option<String> {
 
 fn by_name(function: &str) -> Option<String> {
     let name = package_of(function)?;
-    match name.as_str() {
-        "std" | "core" | "alloc" | "test" | "--rustc" => Some(STD.to_owned()),
-        name if name == GUARD || is_adapter(name) || FRAMEWORKS.contains(&name) => {
-            Some(name.to_owned())
-        }
-        name if name.starts_with("burn-") || name.starts_with("cubecl") => Some(name.to_owned()),
-        _ => None,
+    if ["std", "core", "alloc", "test", "--rustc"].contains(&&*name) {
+        return Some(STD.to_owned());
     }
+    let is_known = frameworks::is_known_crate(&name) || frameworks::has_known_prefix(&name);
+    (is_known || name == GUARD || is_adapter(&name)).then_some(name)
 }
 
 /// Where the user's code has files, a function without one is a dependency's: many profiles build
@@ -157,11 +116,7 @@ pub(super) fn tidy(frames: Vec<Frame>) -> Vec<Frame> {
     };
     // `#[global_allocator]` expands to shims in the user's file, which call the allocator.
     let is_shim = |frame: &Frame| {
-        let name = frame.function.rsplit("::").next().unwrap_or_default();
-        matches!(
-            name,
-            "__rust_alloc" | "__rust_alloc_zeroed" | "__rust_realloc"
-        )
+        ["__rust_alloc", "__rust_alloc_zeroed", "__rust_realloc"].contains(&frame.bare_name())
     };
     let is_cupti = |frame: &Frame| frame.library.as_deref() == Some("libcupti");
     // Frames of std lie among the guard's, so the last frame of the way in is what counts.

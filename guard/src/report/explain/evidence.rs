@@ -1,20 +1,68 @@
 //! What the wording of every check can say of a site.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 
 use crate::engine::{FirstFew, StackUsage};
-use crate::model::{Layer, Place, Size, StepId};
+use crate::model::frameworks::Fact;
+use crate::model::{Frame, Layer, Memory, Place, Reach, Size, Source, StepId, framework_facts};
 use crate::report::Violation;
 use crate::report::sites::SiteShare;
 use crate::report::text::list;
 
+pub(super) const IF_BOUNDED: &str = "nothing can tell a leak from a cache that is still filling: if this has a \
+    bound, wrap it in `gpu_guard::allow_up_to(reason, size, || …)`";
+
+pub(super) const HELP_WITH_GRAPHS: &str = "each graph holds driver memory: capture once and launch it \
+    every step, or destroy the old graph when you capture a new one";
+
+pub(super) const LOOK_FOR_A_COLLECTION: &str =
+    "look for a collection that is added to and never cleared";
+
 pub(super) const NO_BACKTRACE: &str = "there is no backtrace and no user frame";
+
+/// What a violation says about its guard, whatever the alarm.
+#[derive(Default)]
+pub(crate) struct GuardInfo {
+    pub name: String,
+    /// The warm-up in a few words.
+    pub warm_up: String,
+    pub watched: Vec<Source>,
+    pub threads: Reach,
+    /// Under `watch = "adaptive"`, the step from which stacks were last taken, if any.
+    pub window: Option<Option<StepId>>,
+}
+
+/// A place with its preposition, as in `on cuda:0`.
+pub(super) fn whereabouts(place: Place, watched: &[Source]) -> String {
+    match place.layer {
+        Layer::Gauge(number) => {
+            let mut gauges = watched
+                .iter()
+                .filter(|source| matches!(source, Source::Gauge { .. }));
+            gauges
+                .nth(number.into())
+                .map_or("in a gauge".to_owned(), |gauge| format!("in {gauge}"))
+        }
+        Layer::Lent | Layer::Counters => format!("in {place}"),
+        Layer::Tracker(_) => format!("on {place}"),
+        _ if matches!(place.memory, Memory::Pinned | Memory::Managed) => format!("in {place}"),
+        _ => format!("on {}", place.at(Layer::Held)),
+    }
+}
 
 pub(super) fn sizes(sizes: &FirstFew<Size>) -> String {
     let mut values = sizes.values.clone();
     values.sort();
-    let named = values.iter().map(Size::to_string);
-    list(named.chain(sizes.more.then(|| "other sizes".to_owned())))
+    some_of(
+        values.iter().map(Size::to_string),
+        sizes.more,
+        "other sizes",
+    )
+}
+
+fn some_of(names: impl IntoIterator<Item = String>, has_more: bool, rest: &str) -> String {
+    list(names.into_iter().chain(has_more.then(|| rest.to_owned())))
 }
 
 pub(super) fn never_frees(site: &StackUsage) -> bool {
@@ -28,6 +76,10 @@ pub(super) fn is_new_size(site: &StackUsage, size: Size) -> bool {
 }
 
 impl Violation {
+    pub(super) fn at(&self) -> String {
+        whereabouts(self.place, &self.watched)
+    }
+
     /// `same_line` stands in for a site that the warm-up did not reach through the same callers.
     pub(super) fn compare_with_warm_up(
         &mut self,
@@ -68,25 +120,17 @@ impl Violation {
         };
     }
 
-    pub(super) fn longer_warm_up(&self, step: StepId) -> String {
+    pub(super) fn longer_warm_up(&self) -> String {
         format!(
             "if this is one-time set-up, such as optimiser state, `warmup = {}` covers it; if it \
              recurs by design, as a checkpoint does, wrap it in `gpu_guard::allow`",
-            step.0
+            self.step
         )
-    }
-
-    pub(super) fn help_with_graphs(&mut self) {
-        self.help.push(
-            "each graph holds driver memory: capture once and launch it every step, or destroy \
-             the old graph when you capture a new one"
-                .to_owned(),
-        );
     }
 
     /// Whether several sites grow together in a framework whose tensors keep what they were made from.
     pub(super) fn may_be_a_graph(&self) -> bool {
-        self.sites.len() > 1 && ["candle", "tch"].iter().any(|it| self.goes_through(it))
+        self.sites.len() > 1 && self.framework_that(Fact::KeepsGraphs).is_some()
     }
 
     pub(super) fn help_with_kept_blocks(&self) -> &'static str {
@@ -96,51 +140,32 @@ impl Violation {
                  together, as they do when a kept tensor keeps its graph: if so, keep its value or a \
                  detached copy"
             }
-            false => "look for a collection that is added to and never cleared",
+            false => LOOK_FOR_A_COLLECTION,
         }
     }
 
-    /// Whether the first site has a frame in a crate of that family.
-    pub(super) fn goes_through(&self, family: &str) -> bool {
-        let mut frames = self.sites.iter().take(1).flat_map(|site| &site.frames);
-        frames.any(|frame| frame.family() == Some(family))
+    fn top_frames(&self) -> &[Frame] {
+        self.sites.first().map_or(&[], |site| &site.frames)
     }
 
-    /// The help for memory that a known library keeps for itself, on a thread of its own.
-    pub(super) fn librarys_own(&self) -> Option<String> {
-        if self.goes_through("cubecl") && self.place == Place::HEAP {
-            Some(
-                "burn keeps each kernel that it compiles, so look for shapes or operations that \
-                 differ in every step; to find tensors that are kept, watch its pool with \
-                 `gpu-guard-burn`"
-                    .to_owned(),
-            )
-        } else if self.goes_through("cubecl") {
-            Some(format!(
-                "burn's pool took a new page, which can be long after a leak began: a \
-                 `gpu_guard::gauge` of the pool finds that step; if this is one-time set-up, \
-                 `warmup = {}` covers it",
-                self.step
-            ))
-        } else if self.goes_through("gemm") && self.location().is_none() {
-            Some(
-                "each of rayon's workers takes scratch space at its first matrix product, which can \
-                 come in any step; `threads = \"current\"` leaves the workers out"
-                    .to_owned(),
-            )
-        } else {
-            None
-        }
+    /// A framework that the first site goes through, and of which the fact holds.
+    pub(super) fn framework_that(&self, fact: Fact) -> Option<&'static str> {
+        framework_facts(self.top_frames()).find_map(|(name, it)| (it == fact).then_some(name))
+    }
+
+    /// The help for memory that a known framework keeps for itself, on a thread of its own.
+    pub(super) fn framework_help(&self) -> Option<String> {
+        framework_facts(self.top_frames()).find_map(|(_, fact)| match fact {
+            Fact::KernelCache { help, .. } if self.place == Place::HEAP => Some(help.to_owned()),
+            Fact::Pool { help } => Some(help.replace("{step}", &self.step.to_string())),
+            Fact::WorkerScratch { help } if self.location().is_none() => Some(help.to_owned()),
+            _ => None,
+        })
     }
 
     /// Says where the allocation ran, and why no line of the user's is shown if none is.
     pub(super) fn provenance(&mut self, top: Option<&SiteShare>) {
-        let Some(SiteShare {
-            usage: site,
-            frames,
-            ..
-        }) = top
-        else {
+        let Some(top) = top else {
             let reason = match self.place.layer {
                 Layer::Counters => {
                     "the counters give only the whole process's total; CUPTI gives backtraces"
@@ -153,28 +178,21 @@ impl Violation {
             self.notes.push(format!("{NO_BACKTRACE}: {reason}"));
             return;
         };
-        if !site.workers.values.is_empty() {
-            let names = site
-                .workers
-                .values
-                .iter()
-                .map(|worker| format!("`{worker}`"));
-            let names: BTreeSet<_> = names.collect();
+        let (site, frames) = (&top.usage, &top.frames);
+        let quoted = |name: &dyn Display| format!("`{name}`");
+        let names: BTreeSet<_> = site.workers.values.iter().map(|it| quoted(it)).collect();
+        if !names.is_empty() {
             let noun = if names.len() == 1 {
                 "thread"
             } else {
                 "threads"
             };
-            let names = list(
-                names
-                    .into_iter()
-                    .chain(site.workers.more.then(|| "others".to_owned())),
-            );
+            let names = some_of(names, site.workers.more, "others");
             self.notes.push(format!("it ran on {noun} {names}"));
         }
         if !site.labels.values.is_empty() {
-            let labels = site.labels.values.iter().map(|label| format!("`{label}`"));
-            let labels = list(labels.chain(site.labels.more.then(|| "others".to_owned())));
+            let labels = site.labels.values.iter().map(|it| quoted(it));
+            let labels = some_of(labels, site.labels.more, "others");
             self.notes.push(format!("its blocks are labelled {labels}"));
         }
         if site.captured {

@@ -1,24 +1,60 @@
-//! The wording of the growth and spike checks.
+//! The blame and wording of the growth check.
 
-use super::evidence::{never_frees, sizes};
-use crate::engine::StackUsage;
-use crate::model::{Size, StepId, size};
+use super::evidence::{HELP_WITH_GRAPHS, never_frees, sizes};
+use crate::model::frameworks::Fact;
+use crate::model::{Rule, SignedBytes, Size, StepId, signed, size};
 use crate::report::Violation;
+use crate::report::blame::{Blame, Inputs};
+use crate::report::sites::SiteShare;
 use crate::report::text::plural;
 
+/// `no_growth` fails at the first gain, when it cannot know whether that will go on.
+const OFFER_NO_LEAK: &str = "if this growth has a bound, as a cache's does, use `rule = \"no_leak\"`, or \
+    wrap it in `gpu_guard::allow_up_to(reason, size, || …)`";
+
+/// The level is `excess` above that of step `since`. Older blocks that were freed hide a further `offset`.
+pub(super) fn blame(inputs: &Inputs, excess: Size, since: StepId, offset: Size) -> Blame {
+    let mut sites = inputs.sites.all.clone();
+    for site in &mut sites {
+        let usage = &mut site.usage;
+        if usage.settled.bytes > usage.baseline.bytes {
+            usage.baseline = usage.settled;
+        }
+        site.share = usage.live.bytes - usage.baseline.bytes;
+        site.blocks = usage.live.blocks.saturating_sub(usage.baseline.blocks);
+    }
+    cancel_moves(&mut sites, signed(offset));
+    clear_oversized(&mut sites, signed(excess));
+    let rule = inputs.rules.rule;
+    Blame::new(inputs, excess, sites, |it| {
+        it.usage.live.bytes.max(it.share)
+    })
+    .fail_if(
+        |bytes| bytes >= inputs.rules.large(inputs.place),
+        move |violation, blame, _| {
+            let (bytes, at) = (violation.bytes, violation.at());
+            if violation.place.counts_graphs() {
+                violation.message = format!(
+                    "{} more CUDA graphs are alive {at} in steady state",
+                    bytes.get()
+                );
+                return violation.help.push(HELP_WITH_GRAPHS.to_owned());
+            }
+            violation.message = format!("memory grew by {bytes} {at} in steady state");
+            violation.explain_growth(since, blame);
+            violation
+                .help
+                .extend((rule == Rule::NoGrowth).then(|| OFFER_NO_LEAK.to_owned()));
+        },
+    )
+}
+
 impl Violation {
-    pub(super) fn explain_growth(
-        &mut self,
-        since: StepId,
-        top: Option<&StackUsage>,
-        same_line: &StackUsage,
-    ) {
+    fn explain_growth(&mut self, since: StepId, blame: &Blame) {
+        let top = blame.top();
         let start = top.map_or(since.0.saturating_add(1), |site| site.rising_since.0);
         let steps = self.step.saturating_sub(start) + 1;
         let a_step = |bytes: Size| Size::bytes(bytes.get() / steps);
-        if self.place.counts_graphs() {
-            return self.help_with_graphs();
-        }
         let kept_before = top
             .is_some_and(|site| site.warm_up_kept > 0 && site.baseline.blocks > site.warm_up_kept);
         let rate = match steps {
@@ -31,16 +67,16 @@ impl Violation {
             self.help.push(self.help_with_kept_blocks().to_owned());
             return;
         };
-        self.compare_with_warm_up(site, same_line, site.last_size);
+        self.compare_with_warm_up(site, &blame.same_line, site.last_size);
         let grown = size(site.live.bytes - site.baseline.bytes);
         let is_unseen = |size: &&Size| !site.warm_up_sizes.values.contains(size);
         let has_new_sizes = site.later_sizes.values.iter().filter(is_unseen).count()
             > usize::from(site.warm_up.blocks == 0);
-        // Nothing but dropping a tensor frees it, so in candle no path can skip a free.
+        // Nothing but dropping a tensor frees it, so no path can skip its free.
         let frees_as_a_rule = site.live.blocks * 2 < site.allocations
             && site.warm_up_kept == 0
-            && !self.goes_through("candle");
-        let (note, help) = if let Some(help) = self.librarys_own() {
+            && self.framework_that(Fact::AllocatesEveryTensor).is_none();
+        let (note, help) = if let Some(help) = self.framework_help() {
             (format!("that is {rate}"), help)
         } else if site.live.blocks <= site.baseline.blocks && steps == 1 {
             (
@@ -65,7 +101,7 @@ impl Violation {
         } else if site.first_step.0 == self.step {
             (
                 format!("this is the first step in which it allocated; it kept {grown}"),
-                self.longer_warm_up(site.first_step),
+                self.longer_warm_up(),
             )
         } else if never_frees(site) && has_new_sizes && !site.size_recurs {
             (
@@ -100,33 +136,34 @@ impl Violation {
         self.notes.push(note);
         self.help.push(help);
     }
+}
 
-    /// `no_growth` fails at the first gain, when it cannot know whether that will go on.
-    pub(super) fn offer_no_leak(&mut self) {
-        self.help.push(
-            "if this growth has a bound, as a cache's does, use `rule = \"no_leak\"`, or wrap it in \
-             `gpu_guard::allow_up_to(reason, size, || …)`"
-                .to_owned(),
-        );
-    }
-
-    pub(super) fn explain_spike(
-        &mut self,
-        rise: Size,
-        baseline: Size,
-        top: Option<&StackUsage>,
-        same_line: &StackUsage,
-    ) {
-        if let Some(site) = top {
-            self.compare_with_warm_up(site, same_line, site.last_size);
+/// Clears a site that gained exactly what another lost, or what blocks from before the guard did:
+/// those bytes moved, as parameters do when another line replaces them.
+fn cancel_moves(sites: &mut [SiteShare], offset: SignedBytes) {
+    let losses = sites.iter().map(|each| -each.share).chain([offset]);
+    let losses: Vec<SignedBytes> = losses.filter(|&loss| loss > 0).collect();
+    for loss in losses {
+        // If several gained as much, the one that moved is the one that also frees.
+        let gained = sites.iter_mut().filter(|each| each.share == loss);
+        if let Some(moved) =
+            gained.max_by_key(|each| each.usage.allocations - each.usage.live.blocks)
+        {
+            moved.share = 0;
         }
-        self.notes.push(format!(
-            "the step rose by {rise}, and the baseline by at most {baseline}"
-        ));
-        self.help.push(
-            "run the largest batch in the warm-up, or work in chunks; for batches of varying shape, \
-             set `spike` to a larger size or to `\"off\"`, or use `rule = \"no_leak\"`"
-                .to_owned(),
-        );
+    }
+}
+
+/// Clears the sites that gained far more than the whole excess, if the others account for it: what the
+/// large ones gained was freed somewhere else.
+fn clear_oversized(sites: &mut [SiteShare], excess: SignedBytes) {
+    let shares = sites.iter().map(|each| each.share);
+    if shares
+        .filter(|share| (0..=2 * excess).contains(share))
+        .sum::<SignedBytes>()
+        >= excess
+    {
+        let oversized = sites.iter_mut().filter(|each| each.share > 2 * excess);
+        oversized.for_each(|each| each.share = 0);
     }
 }

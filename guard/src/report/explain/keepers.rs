@@ -1,7 +1,6 @@
 //! What a violation says once its keepers have been looked for.
 
-use super::evidence::NO_BACKTRACE;
-use super::leak::IF_BOUNDED;
+use super::evidence::{IF_BOUNDED, NO_BACKTRACE};
 use crate::model::{Check, Keeper, KeeperKind, Search};
 use crate::report::Violation;
 

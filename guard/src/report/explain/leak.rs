@@ -1,17 +1,64 @@
-//! The wording of the leak check.
+//! The blame and wording of the leak check.
 
-use super::{GuardInfo, whereabouts};
-use crate::engine::{Doubt, Evidence, Shape, StackUsage};
-use crate::model::{Frame, Place, Search, Size};
-use crate::report::blame::Blame;
+use super::evidence::{
+    GuardInfo, HELP_WITH_GRAPHS, IF_BOUNDED, LOOK_FOR_A_COLLECTION, whereabouts,
+};
+use crate::engine::{Doubt, Evidence, Shape, Span, StackUsage, Verdict};
+use crate::model::frameworks::{self, Fact};
+use crate::model::{Frame, Frames, Place, Search, Size, framework_facts};
+use crate::report::blame::{Blame, Inputs};
 use crate::report::text::plural;
 use crate::report::{Leak, Notice, NoticeKind, Violation};
 
-pub(super) const IF_BOUNDED: &str = "nothing can tell a leak from a cache that is still filling: if this has a \
-    bound, wrap it in `gpu_guard::allow_up_to(reason, size, || …)`";
-
-/// These only pass a request on to the allocator, so their lines say nothing about a block.
-const ALLOCATING_CRATES: [&str; 3] = ["std", "cudarc", "gpu-guard"];
+/// Judges each site over `span`. A counter or a gauge has no sites, and comes with its verdict.
+pub(super) fn blame(inputs: &Inputs, span: Span, of_total: Option<Verdict>) -> Blame {
+    let (mut sites, mut doubts, mut total) = (inputs.sites.all.clone(), Vec::new(), None);
+    match of_total {
+        Some(Verdict::InDoubt(doubt, gain)) => doubts.push((doubt, gain, Frames::default())),
+        Some(Verdict::Leak(gain)) => total = Some(gain),
+        _ => {}
+    }
+    for site in &mut sites {
+        // A framework's own threads fill caches on the heap, such as of compiled kernels.
+        let may_be_a_cache = inputs.place == Place::HEAP && Frame::to_blame(&site.frames).is_none();
+        let mut least = inputs.rules.large(inputs.place);
+        for (_, fact) in framework_facts(site.frames.iter().take_while(|_| may_be_a_cache)) {
+            if let Fact::KernelCache { most, .. } = fact {
+                least = least.max(most);
+            }
+        }
+        match site
+            .usage
+            .survivors
+            .as_ref()
+            .map(|it| it.verdict(span, least))
+        {
+            Some(Verdict::Leak(gain)) => {
+                (site.share, site.blocks, site.leak) = (gain.bytes.into(), gain.blocks, Some(gain))
+            }
+            Some(Verdict::InDoubt(doubt, gain))
+                if site.suppression.is_none() && !may_be_a_cache =>
+            {
+                doubts.push((doubt, gain, site.frames.clone()))
+            }
+            _ => {}
+        }
+    }
+    doubts.sort_by(|a, b| b.1.bytes_per_step.total_cmp(&a.1.bytes_per_step));
+    let mut blame = Blame::new(inputs, Size::ZERO, sites, |it| it.usage.gain());
+    let gains: Vec<_> = blame
+        .sites
+        .iter()
+        .filter_map(|it| it.leak)
+        .chain(total)
+        .collect();
+    (blame.bytes, blame.doubts) = (gains.iter().map(|it| Size::bytes(it.bytes)).sum(), doubts);
+    let leaks = !gains.is_empty();
+    blame.fail_if(
+        |_| leaks,
+        move |violation, blame, room| violation.explain_leak(&gains, blame.top(), room()),
+    )
+}
 
 /// What the sites gain in a step together. It is rounded up, so that it is never nothing.
 fn rate<'a>(gains: impl IntoIterator<Item = &'a Evidence>) -> Size {
@@ -21,15 +68,8 @@ fn rate<'a>(gains: impl IntoIterator<Item = &'a Evidence>) -> Size {
 
 impl Violation {
     /// `gains` are those of the sites, the fastest first, or of a total. `room` is what the card has free.
-    pub(super) fn explain_leak(
-        &mut self,
-        at: &str,
-        gains: Vec<Evidence>,
-        top: Option<&StackUsage>,
-        room: Option<Size>,
-    ) {
-        let Some(fastest) = gains.first() else { return };
-        let bytes_per_step = rate(&gains);
+    fn explain_leak(&mut self, gains: &[Evidence], top: Option<&StackUsage>, room: Option<Size>) {
+        let (bytes_per_step, at) = (rate(gains), self.at());
         let steps_until_full = room.and_then(|room| room.get().checked_div(bytes_per_step.get()));
         self.leak = Some(Leak {
             bytes_per_step,
@@ -38,7 +78,7 @@ impl Violation {
         });
         if self.place.counts_graphs() {
             self.message = format!("{} CUDA graphs have leaked {at}", self.bytes.get());
-            return self.help_with_graphs();
+            return self.help.push(HELP_WITH_GRAPHS.to_owned());
         }
         self.message = format!("{bytes_per_step} a step leaks {at}");
 
@@ -46,30 +86,23 @@ impl Violation {
             0 | 1 => String::new(),
             sites => format!(", at {sites} sites"),
         };
-        let full = steps_until_full.map(|steps| {
-            format!(
-                "; at this rate the card is full in {}",
-                plural(steps, "more step")
-            )
-        });
+        let steps = steps_until_full.map(|steps| plural(steps, "more step"));
+        let full = steps.map(|steps| format!("; at this rate the card is full in {steps}"));
         let (bytes, full) = (self.bytes, full.unwrap_or_default());
         self.notes
             .push(format!("that is at least {bytes} so far{sites}{full}"));
-        let (note, help) = self.describe(fastest.shape, top);
+        let (note, help) = self.describe(gains[0].shape, top);
         self.notes.extend(note);
-        self.notes.extend(self.librarys_line());
+        self.notes.extend(self.line_in_library());
         self.help
-            .push(self.librarys_own().unwrap_or(help.to_owned()));
+            .push(self.framework_help().unwrap_or(help.to_owned()));
         self.help.push(IF_BOUNDED.to_owned());
     }
 
     /// How the fastest site grows, and what kind of code does that.
     fn describe(&self, shape: Shape, top: Option<&StackUsage>) -> (Option<String>, &'static str) {
         let Some(survivors) = top.and_then(|it| it.survivors.as_deref()) else {
-            return (
-                None,
-                "look for a collection that is added to and never cleared",
-            );
+            return (None, LOOK_FOR_A_COLLECTION);
         };
         let (held, blocks) = (survivors.bytes(), plural(survivors.blocks(), "block"));
         let (note, help) = match shape {
@@ -112,12 +145,13 @@ impl Violation {
     }
 
     /// Where the library that the user's line calls, such as a crate of models, asks another for the blocks.
-    fn librarys_line(&self) -> Option<String> {
+    fn line_in_library(&self) -> Option<String> {
         let frames = &self.sites.first()?.frames;
         let inside = &frames[..frames.iter().position(Frame::is_users)?];
         let mut telling = inside.iter().filter(|frame| {
             let library = frame.library.as_deref().unwrap_or_default();
-            frame.line.is_some() && !ALLOCATING_CRATES.iter().any(|it| library.starts_with(it))
+            let mut forwarding = frameworks::with(Fact::Forwards).chain(["gpu-guard"]);
+            frame.line.is_some() && !forwarding.any(|it| library.starts_with(it))
         });
         let called = telling.clone().next_back()?.library.as_deref()?;
         let is_called = |frame: &&Frame| frame.library.as_deref() == Some(called);

@@ -1,4 +1,5 @@
-//! The words of a violation. The help follows from the evidence.
+//! From an alarm to a violation. Each check has a file with its blame and its wording, in which the
+//! help follows from the evidence.
 
 mod allocation;
 mod evidence;
@@ -6,30 +7,51 @@ mod growth;
 mod keepers;
 mod leak;
 mod peak;
+mod spike;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use leak::possible_leak;
 
-use super::blame::Blame;
-use super::sites::SiteShare;
+use super::blame::{Blame, Inputs};
+use super::sites::{SiteShare, Sites};
 use super::{Site, Violation};
+use crate::config::{Rules, Suppressions};
 use crate::engine::{Alarm, Cause};
-use crate::model::{Frame, Layer, Memory, Place, Reach, Rule, Size, Source, StepId, size};
+use crate::model::{Frame, Layer, Size, Symbols, size};
+pub(crate) use evidence::GuardInfo;
 
 /// A whole stack takes tens of kilobytes, so the sites after this many keep only the line to blame.
 const MOST_STACKS: usize = 1000;
 
-/// What a violation says about its guard, whatever the alarm.
-pub(crate) struct GuardInfo {
-    pub name: String,
-    pub rule: Rule,
-    /// The warm-up in a few words.
-    pub warm_up: String,
-    pub watched: Vec<Source>,
-    pub threads: Reach,
-    /// Under `watch = "adaptive"`, the step from which stacks were last taken, if any.
-    pub window: Option<Option<StepId>>,
+impl Blame {
+    pub fn assign(
+        alarm: &Alarm,
+        sites: &Sites,
+        rules: &Rules,
+        suppressions: &Suppressions,
+        symbols: &dyn Symbols,
+    ) -> Self {
+        let inputs = &Inputs {
+            place: alarm.place,
+            sites,
+            rules,
+            suppressions,
+        };
+        match alarm.cause {
+            Cause::Allocation { first, count, .. } => {
+                allocation::blame(inputs, first, count, symbols)
+            }
+            Cause::Growth {
+                excess,
+                since,
+                offset,
+            } => growth::blame(inputs, excess, since, offset),
+            Cause::Spike { rise, baseline } => spike::blame(inputs, rise, baseline),
+            Cause::Peak { bytes, step, limit } => peak::blame(inputs, bytes, step, limit),
+            Cause::Leak { span, of_total } => leak::blame(inputs, span, of_total),
+        }
+    }
 }
 
 /// `room` gives what is free in the alarm's place, if that can be known.
@@ -37,37 +59,19 @@ pub(crate) fn violation(
     guard: &GuardInfo,
     alarm: &Alarm,
     blame: &Blame,
-    room: impl FnOnce() -> Option<Size>,
+    room: impl Fn() -> Option<Size>,
 ) -> Violation {
-    let Alarm {
-        step, place, cause, ..
-    } = *alarm;
-    let bytes = blame.bytes(alarm);
-    let at = whereabouts(place, &guard.watched);
-    let (count, message) = match cause {
-        Cause::Allocation { count, .. } => (count, format!("{bytes} allocated {at}")),
-        Cause::Growth { .. } if place.counts_graphs() => (
-            1,
-            format!("{} more CUDA graphs are alive {at}", bytes.get()),
-        ),
-        Cause::Growth { .. } => (1, format!("memory grew by {bytes} {at}")),
-        Cause::Spike { .. } => (1, format!("memory spiked by {bytes} {at}")),
-        Cause::Leak { .. } | Cause::Peak { .. } => (1, String::new()),
-    };
-    let sites = blame.sites.iter().enumerate();
     let mut violation = Violation {
         guard: guard.name.clone(),
-        check: cause.check(),
-        step: step.0,
-        last_step: step.0,
-        count,
-        place,
-        bytes,
+        check: alarm.cause.check(),
+        step: alarm.step.0,
+        last_step: alarm.step.0,
+        count: 1,
+        place: alarm.place,
+        bytes: blame.bytes,
         leak: None,
-        message: format!("{message} in steady state"),
-        sites: sites
-            .map(|(rank, share)| site(share, rank, cause))
-            .collect(),
+        message: String::new(),
+        sites: blame.sites.iter().enumerate().map(site).collect(),
         keepers: Vec::new(),
         was_searched: false,
         warm_up: guard.warm_up.clone(),
@@ -76,33 +80,16 @@ pub(crate) fn violation(
         watched: guard.watched.clone(),
         threads: guard.threads,
     };
-    let top = blame.sites.first();
-    let usage = top.map(|top| &top.usage);
-    match cause {
-        Cause::Allocation { first, .. } => {
-            violation.explain_allocation(&first, top, &blame.same_line)
-        }
-        Cause::Growth { since, .. } => {
-            violation.explain_growth(since, usage, &blame.same_line);
-            if guard.rule == Rule::NoGrowth && !place.counts_graphs() {
-                violation.offer_no_leak();
-            }
-        }
-        Cause::Spike { rise, baseline } => {
-            violation.explain_spike(rise, baseline, usage, &blame.same_line)
-        }
-        Cause::Peak { step, limit, .. } => violation.explain_peak(&at, step, limit, blame),
-        Cause::Leak { .. } => {
-            violation.explain_leak(&at, blame.leaks(alarm).collect(), usage, room())
-        }
+    if let Some(wording) = &blame.wording {
+        wording(&mut violation, blame, &room);
     }
-    violation.provenance(top);
+    violation.provenance(blame.sites.first());
     match guard.window {
-        Some(Some(start)) if place.is_drivers() => violation.notes.push(format!(
+        Some(Some(start)) if alarm.place.is_drivers() => violation.notes.push(format!(
             "the driver's total was rising, so stacks were taken from step {}; it began earlier",
             start.0
         )),
-        Some(_) if place.layer == Layer::Counters => violation.help.push(
+        Some(_) if alarm.place.layer == Layer::Counters => violation.help.push(
             "`watch = \"adaptive\"` names a line only for growth that goes on; `GPU_GUARD_WATCH=auto` \
              takes a stack for every block"
                 .to_owned(),
@@ -112,48 +99,17 @@ pub(crate) fn violation(
     violation
 }
 
-fn whereabouts(place: Place, watched: &[Source]) -> String {
-    match place.layer {
-        Layer::Gauge(number) => {
-            let mut gauges = watched
-                .iter()
-                .filter(|source| matches!(source, Source::Gauge { .. }));
-            gauges
-                .nth(number.into())
-                .map_or("in a gauge".to_owned(), |gauge| format!("in {gauge}"))
-        }
-        Layer::Lent | Layer::Counters => format!("in {place}"),
-        Layer::Tracker(_) => format!("on {place}"),
-        _ if matches!(place.memory, Memory::Pinned | Memory::Managed) => format!("in {place}"),
-        _ => format!("on {}", place.at(Layer::Held)),
-    }
-}
-
 /// `rank` is its position among the violation's sites.
-fn site(share: &SiteShare, rank: usize, cause: Cause) -> Site {
-    let site = &share.usage;
+fn site((rank, share): (usize, &SiteShare)) -> Site {
+    let workers = share.usage.workers.values.iter();
     Site {
         bytes: size(share.share),
-        blocks: match cause {
-            Cause::Allocation { .. } => 1,
-            Cause::Growth { .. } => site.live.blocks.saturating_sub(site.baseline.blocks),
-            Cause::Spike { .. } => site.at_peak.blocks.saturating_sub(site.at_start.blocks),
-            Cause::Peak { .. } => site.at_new_peak.blocks,
-            Cause::Leak { .. } => share.leak.map_or(0, |gain| gain.blocks),
-        },
-        threads: site
-            .workers
-            .values
-            .iter()
-            .map(ToString::to_string)
-            .collect(),
-        labels: site.labels.values.clone(),
+        blocks: share.blocks,
+        threads: workers.map(ToString::to_string).collect(),
+        labels: share.usage.labels.values.clone(),
         frames: match rank < MOST_STACKS {
             true => share.frames.to_vec(),
-            false => Frame::to_blame(&share.frames)
-                .into_iter()
-                .cloned()
-                .collect(),
+            false => Vec::from_iter(Frame::to_blame(&share.frames).cloned()),
         },
         source: None,
     }

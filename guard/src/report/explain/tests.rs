@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::engine::StackUsage;
-use crate::model::{Check, Frame, SignedBytes, Size, StepId};
+use crate::model::{Frames, Place, SignedBytes, StackId, StepId};
 
 /// A site that has held more than its baseline since step 3, in blocks of 1 MiB.
 fn site(allocations: u64, baseline: u64, live: u64) -> StackUsage {
@@ -18,41 +18,37 @@ fn site(allocations: u64, baseline: u64, live: u64) -> StackUsage {
     site
 }
 
+/// Every stack is one frame of this library.
+struct Library(&'static str);
+
+impl Symbols for Library {
+    fn frames(&self, _: StackId) -> Frames {
+        let library = Some(self.0.to_owned());
+        Frames::from_iter([Frame {
+            library,
+            ..Frame::default()
+        }])
+    }
+}
+
 /// What is said of its growth in step 3, where it allocates through `library`.
-fn explained(library: &str, site: &StackUsage) -> String {
-    let frame = Frame {
-        library: Some(library.to_owned()),
-        ..Frame::default()
-    };
-    let bytes = size(site.live.bytes - site.baseline.bytes);
-    let mut violation = Violation {
-        guard: String::new(),
-        check: Check::Growth,
-        step: 3,
-        last_step: 3,
-        count: 1,
+fn explained(library: &'static str, site: &StackUsage) -> String {
+    let (excess, since) = (size(site.live.bytes - site.baseline.bytes), StepId(2));
+    let alarm = Alarm {
+        step: StepId(3),
         place: Place::device(0),
-        bytes,
-        leak: None,
-        keepers: Vec::new(),
-        was_searched: false,
-        message: String::new(),
-        sites: vec![Site {
-            bytes,
-            blocks: 1,
-            threads: Vec::new(),
-            labels: Vec::new(),
-            frames: vec![frame],
-            source: None,
-        }],
-        warm_up: String::new(),
-        notes: Vec::new(),
-        help: Vec::new(),
-        watched: Vec::new(),
-        threads: Reach::Current,
+        cause: Cause::Growth {
+            excess,
+            since,
+            offset: Size::ZERO,
+        },
+        stacks: [site.clone()].into(),
     };
-    violation.explain_growth(StepId(2), Some(site), site);
-    [vec![violation.warm_up], violation.notes, violation.help]
+    let (symbols, (rules, suppressions, guard)) = (Library(library), Default::default());
+    let sites = Sites::merge(&alarm.stacks, &suppressions, &symbols);
+    let blame = Blame::assign(&alarm, &sites, &rules, &suppressions, &symbols);
+    let found = violation(&guard, &alarm, &blame, || None);
+    [vec![found.warm_up], found.notes, found.help]
         .concat()
         .join("\n")
 }

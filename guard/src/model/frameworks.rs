@@ -1,0 +1,114 @@
+//! All that the guard knows of particular frameworks and libraries.
+
+use Fact::*;
+
+use super::Size;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fact {
+    /// Crates that are known by name where they are built from a local path, or without debug information.
+    Crates(&'static [&'static str]),
+    /// Without debug information, any crate whose name starts so is known too.
+    Prefix(&'static str),
+    /// Shared libraries that have no debug information, by the start of their names.
+    Binaries(&'static [&'static str]),
+    /// Crates whose collections are as plain as those of std: a line inside them is never the one to edit.
+    Collections(&'static [&'static str]),
+    /// It only passes a request on to the allocator, so its lines say nothing about a block.
+    Forwards,
+    /// It has a crate `gpu-guard-NAME` in `adapters/NAME`, whose frames count as the guard's.
+    HasAdapter,
+    /// It hands out tensors or buffers whose memory a total may hold.
+    HasHandles,
+    /// What any framework makes under these functions is text or numbers on the host, and no handle.
+    Copies(&'static [&'static str]),
+    /// Its tensors keep what they were made from.
+    KeepsGraphs,
+    /// It allocates each tensor, and frees it when it is dropped.
+    AllocatesEveryTensor,
+    /// A site on its own thread may gain `most` on the heap before that is a leak.
+    KernelCache { most: Size, help: &'static str },
+    /// What it allocates are the pages of its pool. In the help, `{step}` stands for the step.
+    Pool { help: &'static str },
+    /// Its worker threads allocate at their first task.
+    WorkerScratch { help: &'static str },
+}
+
+/// A row is named for a family of crates, such as `cubecl` for `cubecl-runtime`. The first help that
+/// applies is given.
+#[rustfmt::skip]
+const TABLE: &[(&str, &[Fact])] = &[
+    ("std", &[Forwards, Collections(&["std"]), Copies(&["fmt", "to_string"]), Binaries(&["libc", "libpthread"])]),
+    ("cudarc", &[Forwards, HasHandles, Crates(&["cudarc"]), Binaries(&[
+        "libcuda", "libcudart", "libcupti", "libcublas", "libcublasLt", "libcurand", "libcufft",
+        "libcusolver", "libcusparse", "libcudnn", "libnccl", "libnvrtc",
+    ])]),
+    ("candle", &[
+        HasHandles, KeepsGraphs, AllocatesEveryTensor,
+        Crates(&["candle-core", "candle-nn", "candle-transformers"]),
+        Copies(&["to_vec1", "to_vec2", "to_vec3"]),
+    ]),
+    ("burn", &[HasAdapter, HasHandles, Prefix("burn-"), Copies(&["into_data", "to_data"])]),
+    ("cubecl", &[
+        HasHandles, Prefix("cubecl"),
+        // burn's fusion compiles and keeps a new kernel whenever the timing of threads cuts its queue in a
+        // new place. That adds about 1 KiB a step to a site, for thousands of steps, and no line of the
+        // user's can stop it. Each kernel adds about 30 KiB, so compiling in every step still passes this.
+        KernelCache {
+            most: Size::mib(64),
+            help: "burn keeps each kernel that it compiles, so look for shapes or operations that differ \
+                   in every step; to find tensors that are kept, watch its pool with `gpu-guard-burn`",
+        },
+        Pool {
+            help: "burn's pool took a new page, which can be long after a leak began: a \
+                   `gpu_guard::gauge` of the pool finds that step; if this is one-time set-up, \
+                   `warmup = {step}` covers it",
+        },
+    ]),
+    ("gemm", &[WorkerScratch {
+        help: "each of rayon's workers takes scratch space at its first matrix product, which can come \
+               in any step; `threads = \"current\"` leaves the workers out",
+    }]),
+    ("wgpu", &[HasAdapter, HasHandles, Crates(&["wgpu", "wgpu-core"])]),
+    ("tch", &[
+        HasAdapter, HasHandles, KeepsGraphs,
+        Crates(&["tch", "torch-sys"]), Binaries(&["libc10", "libtorch", "libgomp"]),
+    ]),
+    ("ort", &[HasAdapter, HasHandles, Crates(&["ort"]), Binaries(&["libonnxruntime"])]),
+    // These belong to no framework.
+    ("", &[Crates(&["log", "tokio", "rayon", "rayon-core", "hashbrown", "backtrace"]), Collections(&[
+        "hashbrown", "indexmap", "smallvec", "slab", "dashmap", "crossbeam-channel", "crossbeam-queue",
+        "flume", "futures-channel", "async-channel", "concurrent-queue", "tokio", "serde_json",
+    ])]),
+];
+
+/// Each fact with its family, in the table's order.
+pub(crate) fn facts() -> impl Iterator<Item = (&'static str, Fact)> {
+    let rows = TABLE.iter();
+    rows.flat_map(|&(family, facts)| facts.iter().map(move |&fact| (family, fact)))
+}
+
+/// The families of which a fact holds.
+pub(crate) fn with(fact: Fact) -> impl Iterator<Item = &'static str> {
+    facts().filter(move |it| it.1 == fact).map(|it| it.0)
+}
+
+pub(crate) fn is_known_crate(name: &str) -> bool {
+    facts().any(|it| matches!(it.1, Crates(names) if names.contains(&name)))
+}
+
+pub(crate) fn has_known_prefix(name: &str) -> bool {
+    facts().any(|it| matches!(it.1, Prefix(prefix) if name.starts_with(prefix)))
+}
+
+pub(crate) fn is_known_binary(stem: &str) -> bool {
+    facts().any(|it| matches!(it.1, Binaries(stems) if stems.contains(&stem)))
+}
+
+pub(crate) fn is_collection_crate(name: &str) -> bool {
+    facts().any(|it| matches!(it.1, Collections(names) if names.contains(&name)))
+}
+
+pub(crate) fn is_copy(function: &str) -> bool {
+    facts().any(|it| matches!(it.1, Copies(names) if names.contains(&function)))
+}
