@@ -2,10 +2,12 @@
 
 use std::any::type_name;
 
-use super::raw::{ALIGNMENT, Device, LARGEST, RawBuffer, Request, Sealed};
+use super::buffer::Device;
+use super::raw::{ALIGNMENT, LARGEST, RawBuffer, Request, Sealed};
 use super::reuse::Reuse;
 use super::{Buffer, Error, Pitched, Pod, pitched};
-use crate::model::{DeviceMemory, Size};
+use crate::model::{DeviceMemory, Refusal, Size};
+use crate::sources::allocators;
 
 /// A source of typed buffers. Every buffer starts at a multiple of 256 bytes.
 ///
@@ -41,7 +43,7 @@ pub trait Allocator: Sealed + Send + Sync {
             Some(0) => self.backend().empty(),
             Some(bytes @ ..=LARGEST) => match self.take_block(Request::new(bytes)) {
                 Ok(block) => block,
-                Err(error) => return Err(error.for_user(self.backend(), Size::bytes(bytes))),
+                Err(error) => return Err(for_user(error, self.backend(), Size::bytes(bytes))),
             },
             _ => return Err(Error::overflow(len, type_name::<T>())),
         };
@@ -84,7 +86,12 @@ pub trait Allocator: Sealed + Send + Sync {
     {
         let (pitch, len) = pitched::layout::<T>(rows, columns)
             .ok_or_else(|| Error::overflow(format!("{rows} × {columns}"), type_name::<T>()))?;
-        Ok(Pitched::new(self.alloc(len)?, rows, columns, pitch))
+        Ok(Pitched {
+            buffer: self.alloc(len)?,
+            rows,
+            columns,
+            pitch,
+        })
     }
 }
 
@@ -92,6 +99,36 @@ pub trait Allocator: Sealed + Send + Sync {
 pub trait Backend: Allocator<Backend = Self> + Device + Clone + 'static {
     /// The device's own figures, which count every process.
     fn device_memory(&self) -> Result<DeviceMemory, Error>;
+}
+
+/// Marks the point where an error leaves the allocators, so that no adaptor can recover from it any
+/// more. A shortage takes the size that the user asked for, and a guard explains it.
+#[cold]
+#[inline(never)]
+pub(super) fn for_user(mut error: Error, backend: &impl Backend, size: Size) -> Error {
+    let refusal = match error {
+        Error::CapReached { in_use, cap, .. } => Some(Refusal::Cap { in_use, cap }),
+        Error::Fragmented { free, largest, .. } => Some(Refusal::Fragmented { free, largest }),
+        _ => None,
+    };
+    if let Error::CapReached { requested, .. }
+    | Error::Fragmented { requested, .. }
+    | Error::DeviceFull { requested, .. } = &mut error
+    {
+        *requested = size;
+        let memory = || backend.device_memory().ok();
+        allocators::failed(backend.place(), size, refusal, &memory);
+    }
+    error
+}
+
+/// The error for a request that the back end itself could not meet.
+pub(super) fn device_full(backend: &impl Backend, requested: Size) -> Error {
+    Error::DeviceFull {
+        place: backend.place(),
+        requested,
+        memory: backend.device_memory().ok(),
+    }
 }
 
 macro_rules! forward {

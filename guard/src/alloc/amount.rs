@@ -30,26 +30,20 @@ impl From<f64> for Amount {
 }
 
 impl Amount {
-    fn resolve(
-        self,
-        setting: &'static str,
-        clip: f64,
-        backend: &impl Backend,
-    ) -> Result<Size, Error> {
-        match self {
-            Self::Size(size) => Ok(size),
-            Self::Fraction(fraction) if fraction > 0.0 && fraction <= 1.0 => {
-                let total = backend.device_memory()?.total.get();
-                let bytes = (total as f64 * fraction.min(clip)) as u64;
-                let unit = if bytes < PAGE { ALIGNMENT } else { PAGE };
-                Ok(Size::bytes((bytes - bytes % unit).max(ALIGNMENT)))
-            }
-            Self::Fraction(fraction) => Err(Error::invalid(
-                setting,
-                fraction,
-                "a fraction of the device must be above 0 and at most 1",
-            )),
+    /// A fraction counts for at most `clip`.
+    fn on(self, device: &impl Backend, setting: &'static str, clip: f64) -> Result<Size, Error> {
+        let fraction = match self {
+            Self::Size(size) => return Ok(size),
+            Self::Fraction(fraction) => fraction,
+        };
+        if !(fraction > 0.0 && fraction <= 1.0) {
+            let reason = "a fraction of the device must be above 0 and at most 1";
+            return Err(Error::invalid(setting, fraction, reason));
         }
+        let total = device.device_memory()?.total.get();
+        let bytes = (total as f64 * fraction.min(clip)) as u64;
+        let unit = if bytes < PAGE { ALIGNMENT } else { PAGE };
+        Ok(Size::bytes((bytes - bytes % unit).max(ALIGNMENT)))
     }
 }
 
@@ -64,8 +58,8 @@ impl Limits {
     /// The starting size and the cap on this device.
     pub fn resolve(self, backend: &impl Backend) -> Result<(Size, Option<Size>), Error> {
         let start = self.start.unwrap_or(Amount::Size(Size::ZERO));
-        let start = start.resolve("preallocation", MOST_TO_PREALLOCATE, backend)?;
-        let cap = self.cap.map(|cap| cap.resolve("cap", 1.0, backend));
+        let start = start.on(backend, "preallocation", MOST_TO_PREALLOCATE)?;
+        let cap = self.cap.map(|cap| cap.on(backend, "cap", 1.0));
         match cap.transpose()? {
             Some(cap) if cap.get() < ALIGNMENT => {
                 Err(Error::invalid("cap", cap, "the smallest block takes 256 B"))

@@ -122,11 +122,9 @@ impl<B: Backend> Shared<B> {
 
     /// A fresh block for `key`, in place of an idle one that is too small.
     fn miss(&self, key: Key, request: Request) -> Result<RawBuffer<B>, Error> {
-        if self.inner.backend().capturing() {
-            return Err(Error::Capturing {
-                action: "add a buffer to a cache",
-            });
-        }
+        self.inner
+            .backend()
+            .check_not_capturing("add a buffer to a cache")?;
         let outgrown = self.with_state(|state| {
             state.stats.misses += 1;
             let id = state.idle.get_mut(&key)?.pop()?;
@@ -241,10 +239,8 @@ impl<B: Backend> Allocator for Cache<B> {
         }
         let key = self.key.map_or(Key::Site(request.site), Key::Hash);
         if let Some(loan) = cache.with_state(|state| state.hit(key, request)) {
-            let mut block = RawBuffer::new(loan, cache.clone());
-            cache
-                .reuse
-                .prepare(self.backend(), &mut block.loan, || true)?;
+            let (mut block, reuse) = (RawBuffer::new(loan, cache.clone()), &cache.reuse);
+            reuse.prepare(self.backend(), &mut block.loan, || true)?;
             return Ok(block);
         }
         let fresh = cache.miss(key, request)?;

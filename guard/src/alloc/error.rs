@@ -2,9 +2,7 @@
 
 use std::fmt::Display;
 
-use super::{Backend, DeviceMemory};
-use crate::model::{Place, Refusal, Size};
-use crate::sources::allocators;
+use crate::model::{DeviceMemory, Place, Size};
 
 /// Why an allocator refused. The allocator stays usable after each of these.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -114,29 +112,6 @@ impl Error {
             self,
             Self::CapReached { .. } | Self::Fragmented { .. } | Self::DeviceFull { .. }
         )
-    }
-
-    /// Marks the point where an error leaves the allocators, so that no adaptor can recover from it
-    /// any more. A shortage takes the size that the user asked for, and a guard explains it.
-    #[cold]
-    #[inline(never)]
-    pub(super) fn for_user(mut self, backend: &impl Backend, size: Size) -> Self {
-        if let Self::CapReached { requested, .. }
-        | Self::Fragmented { requested, .. }
-        | Self::DeviceFull { requested, .. } = &mut self
-        {
-            *requested = size;
-            let refusal = match self {
-                Self::CapReached { in_use, cap, .. } => Some(Refusal::Cap { in_use, cap }),
-                Self::Fragmented { free, largest, .. } => {
-                    Some(Refusal::Fragmented { free, largest })
-                }
-                _ => None,
-            };
-            let memory = || backend.device_memory().ok();
-            allocators::failed(backend.place(), size, refusal, &memory);
-        }
-        self
     }
 
     #[cold]

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{ptr, slice};
 
-use super::raw::{ALIGNMENT, Device, Fitting, Loan, Owner, RawBuffer, Request, Sealed};
+use super::allocator::device_full;
+use super::buffer::{Device, Fitting};
+use super::raw::{ALIGNMENT, Loan, Owner, RawBuffer, Request, Sealed};
 use super::reuse::Reuse;
 use super::{Allocator, Backend, Buffer, DeviceMemory, Error, Pod};
 use crate::model::{Place, Size};
@@ -90,14 +92,8 @@ impl Allocator for Host {
         }
         // `Heap` would count the padding.
         let allocate = || allocators::unseen(|| self.allocate(request.bytes)).ok_or(());
-        let start =
-            allocators::fresh(place, requested, allocate, |&start| start).map_err(|()| {
-                Error::DeviceFull {
-                    place,
-                    requested,
-                    memory: self.device_memory().ok(),
-                }
-            })?;
+        let start = allocators::fresh(place, requested, allocate, |&start| start)
+            .map_err(|()| device_full(self, requested))?;
         let loan = Loan::new(request, start.next_multiple_of(ALIGNMENT), start as usize);
         let mut block = RawBuffer::new(loan, Arc::new(self.clone()));
         block.zeroed = true;
@@ -171,19 +167,13 @@ impl Device for Host {
         Ok(())
     }
 
-    fn write<T: Pod>(
-        buffer: &mut Buffer<T, Self>,
-        Fitting(values): Fitting<&[T]>,
-    ) -> Result<(), Error> {
-        buffer.copy_from_slice(values);
+    fn write<T: Pod>(buffer: &mut Buffer<T, Self>, values: Fitting<&[T]>) -> Result<(), Error> {
+        buffer.copy_from_slice(values.0);
         Ok(())
     }
 
-    fn read<T: Pod>(
-        buffer: &Buffer<T, Self>,
-        Fitting(values): Fitting<&mut [T]>,
-    ) -> Result<(), Error> {
-        values.copy_from_slice(buffer);
+    fn read<T: Pod>(buffer: &Buffer<T, Self>, values: Fitting<&mut [T]>) -> Result<(), Error> {
+        values.0.copy_from_slice(buffer);
         Ok(())
     }
 

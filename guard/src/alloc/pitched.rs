@@ -3,15 +3,15 @@
 use std::fmt;
 use std::ops::Range;
 
+use super::buffer::{Buffer, Device};
 use super::raw::{ALIGNMENT, LARGEST};
-use super::{Backend, Buffer};
 
 /// A matrix in which each row starts at a multiple of 256 bytes.
-pub struct Pitched<T, B: Backend> {
-    buffer: Buffer<T, B>,
-    rows: usize,
-    columns: usize,
-    pitch: usize,
+pub struct Pitched<T, B: Device> {
+    pub(super) buffer: Buffer<T, B>,
+    pub(super) rows: usize,
+    pub(super) columns: usize,
+    pub(super) pitch: usize,
 }
 
 /// The pitch and the length, both in elements, or `None` if the matrix is too large.
@@ -22,16 +22,7 @@ pub(super) fn layout<T>(rows: usize, columns: usize) -> Option<(usize, usize)> {
     (len.checked_mul(size_of::<T>())? as u64 <= LARGEST).then_some((pitch, len))
 }
 
-impl<T, B: Backend> Pitched<T, B> {
-    pub(super) fn new(buffer: Buffer<T, B>, rows: usize, columns: usize, pitch: usize) -> Self {
-        Self {
-            buffer,
-            rows,
-            columns,
-            pitch,
-        }
-    }
-
+impl<T, B: Device> Pitched<T, B> {
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.rows
@@ -68,7 +59,7 @@ impl<T, B: Backend> Pitched<T, B> {
     }
 }
 
-impl<T, B: Backend> fmt::Debug for Pitched<T, B> {
+impl<T, B: Device> fmt::Debug for Pitched<T, B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Pitched")
             .field("rows", &self.rows)

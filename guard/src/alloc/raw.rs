@@ -1,10 +1,9 @@
-//! The untyped half of the allocator trait, which only this crate can name.
+//! The untyped blocks that allocators pass to each other, which only this crate can name.
 
 use std::panic::Location;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::{Backend, Buffer, Error, Pod};
-use crate::model::{Place, Size};
+use crate::model::Size;
 
 /// Every block starts at a multiple of this, as the CUDA driver's do.
 pub const ALIGNMENT: u64 = 256;
@@ -72,6 +71,10 @@ impl Loan {
             captured: false,
         }
     }
+
+    pub(super) fn contains(self, address: u64) -> bool {
+        (self.address..self.address + self.bytes).contains(&address)
+    }
 }
 
 /// Whoever takes a block back.
@@ -91,14 +94,14 @@ pub trait Owner<B>: Send + Sync {
 ///     backend.empty().loan.address = 8;
 /// }
 /// ```
-pub struct RawBuffer<B: Backend> {
+pub struct RawBuffer<B> {
     pub(super) loan: Loan,
     owner: Arc<dyn Owner<B>>,
     /// The block was all zeros when it was handed out.
     pub(super) zeroed: bool,
 }
 
-impl<B: Backend> RawBuffer<B> {
+impl<B> RawBuffer<B> {
     #[inline(always)]
     pub(super) fn new(loan: Loan, owner: Arc<dyn Owner<B>>) -> Self {
         Self {
@@ -114,65 +117,13 @@ impl<B: Backend> RawBuffer<B> {
     }
 }
 
-impl<B: Backend> Drop for RawBuffer<B> {
+impl<B> Drop for RawBuffer<B> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.loan.bytes != 0 {
             self.owner.give(self.loan);
         }
     }
-}
-
-/// A slice that is as long as the buffer that it is copied to or from.
-///
-/// Code outside can call a back end's methods, and must not be able to make one:
-///
-/// ```compile_fail,E0308
-/// use gpu_guard::alloc::{Backend, Buffer};
-///
-/// fn overrun<B: Backend>(buffer: &mut Buffer<u8, B>) {
-///     B::write(buffer, &[0; 4096][..]);
-/// }
-/// ```
-pub struct Fitting<S>(pub(super) S);
-
-/// What buffers and adaptors need of a back end.
-pub trait Device: Sized {
-    /// What a buffer keeps to order its uses.
-    type Uses<T>: Default + Send + Sync;
-
-    fn place(&self) -> Place;
-
-    /// A block of no bytes. It is never given back.
-    fn empty(&self) -> RawBuffer<Self>
-    where
-        Self: Backend;
-
-    /// Whether work is being recorded into a graph instead of run.
-    fn capturing(&self) -> bool;
-
-    /// Fails if a freed block cannot be handed out again safely.
-    fn check_reuse(&self) -> Result<(), Error>;
-
-    /// Sets every byte of a block that is not yet in a buffer.
-    fn fill(&self, loan: &mut Loan, byte: u8) -> Result<(), Error>;
-
-    fn zero<T: Pod>(buffer: &mut Buffer<T, Self>) -> Result<(), Error>
-    where
-        Self: Backend;
-
-    fn write<T: Pod>(buffer: &mut Buffer<T, Self>, values: Fitting<&[T]>) -> Result<(), Error>
-    where
-        Self: Backend;
-
-    fn read<T: Pod>(buffer: &Buffer<T, Self>, values: Fitting<&mut [T]>) -> Result<(), Error>
-    where
-        Self: Backend;
-
-    /// Makes a dropped buffer's block fit to give back.
-    fn release<T>(uses: &mut Self::Uses<T>, block: &mut RawBuffer<Self>)
-    where
-        Self: Backend;
 }
 
 /// Locks a mutex whose data is whole at every point that can unwind.

@@ -4,8 +4,9 @@ use std::ffi::OsStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::Error;
+use super::buffer::Device;
 use super::raw::Loan;
-use super::{Backend, Error};
 
 /// Every float type reads this as a NaN, and every signed integer as -1.
 const POISON: u8 = 0xFF;
@@ -26,14 +27,11 @@ impl Reuse {
 
     fn parse(value: &OsStr) -> Result<Self, Error> {
         let given = value.to_string_lossy();
+        let invalid = || Error::invalid("GPU_GUARD_CACHE", &given, "expected `on` or `off`");
         match given.trim().to_ascii_lowercase().as_str() {
             "" | "on" => Ok(Self::On),
             "off" => Ok(Self::Off),
-            _ => Err(Error::invalid(
-                "GPU_GUARD_CACHE",
-                given,
-                "expected `on` or `off`",
-            )),
+            _ => Err(invalid()),
         }
     }
 
@@ -51,7 +49,7 @@ impl Reuse {
     /// `was_lent` before.
     pub fn prepare(
         &self,
-        backend: &impl Backend,
+        backend: &impl Device,
         loan: &mut Loan,
         was_lent: impl FnOnce() -> bool,
     ) -> Result<(), Error> {

@@ -13,15 +13,18 @@ use crate::model::{Memory, OnViolation, Rule, Size, Spike, Threads, Watch};
 #[must_use = "a builder does nothing until it is built"]
 pub struct Builder(pub(super) Options);
 
-impl Builder {
+impl Guard {
+    /// A builder with the default options.
     #[track_caller]
-    pub(super) fn new() -> Self {
-        Self(Options {
+    pub fn builder() -> Builder {
+        Builder(Options {
             location: Some(Location::caller()),
             ..Options::default()
         })
     }
+}
 
+impl Builder {
     /// The name in reports. The default is the file and line that made the builder.
     pub fn name(mut self, name: impl Into<Cow<'static, str>>) -> Self {
         self.0.name = Some(name.into());

@@ -49,12 +49,6 @@ use crate::report::{Report, Stats};
 pub struct Guard(imp::GuardImpl);
 
 impl Guard {
-    /// A builder with the default options.
-    #[track_caller]
-    pub fn builder() -> Builder {
-        Builder::new()
-    }
-
     /// Runs one step, and judges it.
     ///
     /// # Panics

@@ -8,23 +8,9 @@ use std::sync::OnceLock;
 
 use gpu_guard_options::Mode;
 
-use super::{ConfigError, misnamed};
+use super::ConfigError;
+use super::variables::{self, PREFIX, SUFFIXES};
 use crate::model::{Size, Watch};
-
-pub(super) const PREFIX: &str = "GPU_GUARD_";
-
-/// Every variable after its prefix. The driver and cache modules read their own.
-pub(super) const SUFFIXES: &[&str] = &[
-    "THRESHOLD",
-    "PEAK",
-    "WATCH",
-    "SUPPRESSIONS",
-    "CUPTI",
-    "TRACE",
-    "TRACE_LIMIT",
-    "CACHE",
-    "KEEPERS",
-];
 
 /// Where traces go if `GPU_GUARD_TRACE` only says yes.
 const DEFAULT_TRACE_FOLDER: &str = "gpu-guard-traces";
@@ -66,7 +52,10 @@ fn read(variables: impl Iterator<Item = (OsString, OsString)>) -> Result<Environ
             Some("PEAK") => environment.peak = Some(parse(&name, &text)?),
             Some("WATCH") => environment.watch = Some(parse(&name, &text)?),
             Some("SUPPRESSIONS") => environment.suppressions = Some(value.into()),
-            Some("KEEPERS") => environment.keepers = super::keepers::read(&text)?,
+            Some("KEEPERS") => {
+                let invalid = || format!("`{name}`: expected `1` or `0`, found {text:?}");
+                environment.keepers = switch(&text).ok_or_else(|| ConfigError(invalid()))?;
+            }
             Some("TRACE") => match switch(&text) {
                 None => environment.trace = Some(value.into()),
                 Some(false) => {}
@@ -80,7 +69,7 @@ fn read(variables: impl Iterator<Item = (OsString, OsString)>) -> Result<Environ
             },
             Some("TRACE_LIMIT") => environment.trace_limit = Some(parse(&name, &text)?),
             Some(suffix) if SUFFIXES.contains(&suffix) => {}
-            _ => environment.warnings.extend(misnamed::warning(&name)?),
+            _ => environment.warnings.extend(variables::warning(&name)?),
         }
     }
     Ok(environment)

@@ -62,11 +62,6 @@ pub(crate) fn check() -> Result<(), ConfigError> {
     Err(ConfigError(text.to_owned()))
 }
 
-pub(super) fn read(value: &str) -> Result<bool, ConfigError> {
-    let invalid = || format!("`GPU_GUARD_KEEPERS`: expected `1` or `0`, found {value:?}");
-    switch(value).ok_or_else(|| ConfigError(invalid()))
-}
-
 fn are_asked_for() -> bool {
     // SAFETY: the name is terminated, and the result is null or terminated. Whoever changes the
     // environment promises that no other thread reads it meanwhile.

@@ -6,14 +6,14 @@ pub(crate) mod environment;
 mod frame_pattern;
 #[cfg(feature = "enabled")]
 pub(crate) mod keepers;
-#[cfg(feature = "enabled")]
-mod misnamed;
 mod options;
 mod rules;
 #[cfg(feature = "enabled")]
 mod settings;
 #[cfg(feature = "enabled")]
 pub(crate) mod suppressions;
+#[cfg(feature = "enabled")]
+mod variables;
 
 pub use options::ConfigError;
 #[cfg(feature = "enabled")]

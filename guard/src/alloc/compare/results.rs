@@ -26,14 +26,11 @@ impl Tolerance {
 
     pub(super) fn check(self) -> Result<(), Error> {
         let is_bad = |part: &f64| !(*part >= 0.0 && part.is_finite());
-        match [self.absolute, self.relative].into_iter().find(is_bad) {
-            Some(part) => Err(Error::invalid(
-                "tolerance",
-                part,
-                "it must be finite and not negative",
-            )),
-            None => Ok(()),
-        }
+        let bad = [self.absolute, self.relative].into_iter().find(is_bad);
+        let reason = "it must be finite and not negative";
+        bad.map_or(Ok(()), |part| {
+            Err(Error::invalid("tolerance", part, reason))
+        })
     }
 
     fn admits(self, off: Number, on: Number) -> bool {
@@ -55,12 +52,6 @@ struct Record {
     name: String,
     site: &'static Location<'static>,
     values: Vec<Number>,
-}
-
-impl Record {
-    fn shape(&self) -> String {
-        format!("`{}` with {} values", self.name, self.values.len())
-    }
 }
 
 impl Results {
@@ -99,15 +90,12 @@ impl Results {
     pub(super) fn first_difference(&self, on: &Self, tolerance: Tolerance) -> Option<Difference> {
         let longer = if on.0.len() > self.0.len() { on } else { self };
         longer.0.iter().enumerate().find_map(|(position, record)| {
-            let detail = detail(self.0.get(position), on.0.get(position), tolerance)?;
+            let (index, detail) = detail(self.0.get(position), on.0.get(position), tolerance)?;
             let earlier = &longer.0[..position];
             Some(Difference {
                 name: record.name.clone(),
                 occurrence: 1 + earlier.iter().filter(|r| r.name == record.name).count(),
-                index: match detail {
-                    Detail::Value { index, .. } => Some(index),
-                    Detail::Shape { .. } => None,
-                },
+                index,
                 site: record.site,
                 detail,
             })
@@ -115,25 +103,34 @@ impl Results {
     }
 }
 
-fn detail(off: Option<&Record>, on: Option<&Record>, tolerance: Tolerance) -> Option<Detail> {
+/// How two records differ, if they do: the first element that does, and the report's lines.
+fn detail(
+    off: Option<&Record>,
+    on: Option<&Record>,
+    tolerance: Tolerance,
+) -> Option<(Option<usize>, String)> {
     let (off, on) = match (off, on) {
-        (Some(a), Some(b)) if a.name == b.name && a.values.len() == b.values.len() => (a, b),
+        (Some(a), Some(b)) if a.name == b.name && a.values.len() == b.values.len() => {
+            (&a.values, &b.values)
+        }
         _ => {
-            let shape = |record: Option<&Record>| record.map_or("nothing".into(), Record::shape);
-            let (off, on) = (shape(off), shape(on));
-            return Some(Detail::Shape { off, on });
+            let shape = |it: &Record| format!("`{}` with {} values", it.name, it.values.len());
+            let [off, on] = [off, on].map(|it| it.map_or("nothing".into(), shape));
+            let line = format!("   = it recorded {off} with caching off, and {on} with it on\n");
+            return Some((None, line));
         }
     };
-    let len = off.values.len();
-    let mut differing = (0..len).filter(|&i| !tolerance.admits(off.values[i], on.values[i]));
-    let index = differing.next()?;
-    Some(Detail::Value {
-        index,
-        off: off.values[index],
-        on: on.values[index],
-        count: 1 + differing.count(),
-        len,
-    })
+    let len = off.len();
+    let mut differing = (0..len).filter(|&index| !tolerance.admits(off[index], on[index]));
+    let (index, count) = (differing.next()?, 1 + differing.count());
+    let (off, on) = (off[index], on[index]);
+    let mut lines =
+        format!("   = element {index} is {off} with caching off, and {on} with it on\n");
+    lines += &format!("   = {count} of its {len} values differ\n");
+    if on.float().is_nan() {
+        lines += "   = note: recycled buffers were filled with NaN\n";
+    }
+    Some((Some(index), lines))
 }
 
 /// The first place where two runs differ. `Display` prints the report.
@@ -148,59 +145,17 @@ pub struct Difference {
     pub index: Option<usize>,
     /// The call that recorded it.
     pub site: &'static Location<'static>,
-    detail: Detail,
-}
-
-#[derive(Clone, Debug)]
-enum Detail {
-    Value {
-        index: usize,
-        off: Number,
-        on: Number,
-        count: usize,
-        len: usize,
-    },
-    Shape {
-        off: String,
-        on: String,
-    },
+    detail: String,
 }
 
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (name, occurrence) = (&self.name, self.occurrence);
-        writeln!(
-            f,
-            "gpu-guard: caching changes `{name}` (record {occurrence} of that name)"
-        )?;
-        writeln!(f, "  --> {}", self.site)?;
-        match &self.detail {
-            Detail::Value {
-                index,
-                off,
-                on,
-                count,
-                len,
-            } => {
-                writeln!(
-                    f,
-                    "   = element {index} is {off} with caching off, and {on} with it on"
-                )?;
-                writeln!(f, "   = {count} of its {len} values differ")?;
-                if on.float().is_nan() {
-                    writeln!(f, "   = note: recycled buffers were filled with NaN")?;
-                }
-            }
-            Detail::Shape { off, on } => {
-                writeln!(
-                    f,
-                    "   = it recorded {off} with caching off, and {on} with it on"
-                )?;
-            }
-        }
+        let (site, detail) = (self.site, &self.detail);
         write!(
             f,
-            "   = help: look for a buffer from `alloc` that is read before it is written, and use \
+            "gpu-guard: caching changes `{name}` (record {occurrence} of that name)\n  --> {site}\n\
+             {detail}   = help: look for a buffer from `alloc` that is read before it is written, and use \
              `alloc_zeros`;\n           if the computation is not deterministic, seed it or widen \
              the tolerance"
         )

@@ -8,14 +8,18 @@ use cudarc::driver::sys::{self, CUmemPool_attribute as Attribute, CUmemoryPool, 
 use cudarc::driver::{CudaContext, DriverError, result};
 
 use super::Cuda;
+use crate::alloc::allocator::{device_full, for_user};
 use crate::alloc::amount::Limits;
-use crate::alloc::raw::{Device, lock};
+use crate::alloc::buffer::Device;
+use crate::alloc::raw::lock;
 use crate::alloc::reuse::Reuse;
 use crate::alloc::{Amount, Error, Level};
 use crate::model::Size;
 
 /// The driver's pool grows in steps of this size, and rounds its limit up to one.
 const CHUNK: u64 = 32 << 20;
+
+const FREED_MEMORY_KEPT: Attribute = Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
 
 /// The first driver that can cap a pool.
 const CUDA_12_2: i32 = 12020;
@@ -77,7 +81,7 @@ impl Budget {
         let mut applied = lock(&APPLIED);
         let pool = DriverPool::create(cuda, cap)?;
         if !Reuse::from_environment()?.is_off() {
-            pool.keep(u64::MAX)?;
+            pool.set(FREED_MEMORY_KEPT, u64::MAX)?;
             pool.fill(cap.map_or(start, |cap| start.min(cap)))?;
         }
         // SAFETY: the pool is on this device, and `APPLIED` keeps it alive.
@@ -86,7 +90,7 @@ impl Budget {
         let replaced = applied.extract_if(.., is_replaced).next();
         applied.push(pool.clone());
         if let Some(replaced) = replaced {
-            replaced.keep(0)?;
+            replaced.set(FREED_MEMORY_KEPT, 0)?;
             replaced.trim()?;
         }
         Ok(pool)
@@ -102,12 +106,9 @@ fn enforceable(cap: Size) -> Result<Size, Error> {
             reason: "a budget's cap needs a driver for CUDA 12.2 or later; update it, or use a `Pool`",
         });
     }
+    let reason = "the driver's pool takes at least 32 MiB";
     match cap.get() - cap.get() % CHUNK {
-        0 => Err(Error::invalid(
-            "cap",
-            cap,
-            "the driver's pool takes at least 32 MiB",
-        )),
+        0 => Err(Error::invalid("cap", cap, reason)),
         bytes => Ok(Size::bytes(bytes)),
     }
 }
@@ -214,11 +215,9 @@ impl DriverPool {
         Ok(Self(Arc::new(OwnedPool { handle, cuda, cap })))
     }
 
-    /// Sets how much freed memory the pool keeps.
-    fn keep(&self, mut bytes: u64) -> Result<(), DriverError> {
-        let threshold = Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-        // SAFETY: the pool is alive, and this attribute is a `u64`.
-        unsafe { sys::cuMemPoolSetAttribute(self.0.handle, threshold, (&raw mut bytes).cast()) }
+    fn set(&self, attribute: Attribute, mut bytes: u64) -> Result<(), DriverError> {
+        // SAFETY: the pool is alive, and the attributes that are set are `u64`s.
+        unsafe { sys::cuMemPoolSetAttribute(self.0.handle, attribute, (&raw mut bytes).cast()) }
             .result()
     }
 
@@ -228,20 +227,19 @@ impl DriverPool {
         }
         let cuda = &self.0.cuda;
         let (stream, bytes) = (cuda.stream.cu_stream(), size.get() as usize);
-        let (mut address, mut zero) = (0, 0u64);
+        let mut address = 0;
         // SAFETY: the pool is alive, and it writes to a local.
         match unsafe { sys::cuMemAllocFromPoolAsync(&mut address, bytes, self.0.handle, stream) } {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => return Err(cuda.full(size).for_user(cuda, size)),
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+                return Err(for_user(device_full(cuda, size), cuda, size));
+            }
             other => other.result()?,
         }
         // SAFETY: the block was just allocated on this stream, and nothing uses it.
         unsafe { result::free_async(address, stream) }?;
         cuda.stream.synchronize()?;
-        let peak = Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH;
-        // SAFETY: the pool is alive, and this attribute is a `u64` that zero resets.
-        unsafe { sys::cuMemPoolSetAttribute(self.0.handle, peak, (&raw mut zero).cast()) }
-            .result()?;
-        Ok(())
+        // Zero resets the peak.
+        Ok(self.set(Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH, 0)?)
     }
 
     fn level(&self, current: Attribute, peak: Attribute) -> Result<Level, Error> {

@@ -14,9 +14,14 @@ use cudarc::driver::{
     PushKernelArg, SyncOnDrop, result, sys,
 };
 
-use super::{Cuda, beside_captures};
-use crate::alloc::raw::{Device, RawBuffer};
+use super::driver::{Cuda, beside_captures};
+use crate::alloc::buffer::{Device, Fitting};
+use crate::alloc::raw::{Loan, RawBuffer, Request};
 use crate::alloc::{Buffer, Error, Pod};
+use crate::model::{Ordinal, Place};
+
+/// `CU_STREAM_PER_THREAD`, which names another stream on each thread.
+const PER_THREAD_STREAM: usize = 2;
 
 pub struct Uses<T> {
     /// It does not own its memory, so it is never dropped and never lent mutably to the user.
@@ -32,16 +37,6 @@ impl<T> Default for Uses<T> {
         Self {
             slice: OnceLock::new(),
             captured: AtomicBool::new(false),
-        }
-    }
-}
-
-impl<T> Uses<T> {
-    #[inline(always)]
-    pub(super) fn release(&mut self, block: &mut RawBuffer<Cuda>) {
-        block.loan.captured |= *self.captured.get_mut();
-        if let Some(slice) = self.slice.take() {
-            block.loan.captured = dissolve(*slice, block.backend(), block.loan.captured);
         }
     }
 }
@@ -243,32 +238,91 @@ unsafe impl<'a, 'b: 'a, T> PushKernelArg<&'b mut Buffer<T, Cuda>> for LaunchArgs
     }
 }
 
-pub(super) fn zero<T>(buffer: &mut Buffer<T, Cuda>) -> Result<(), Error> {
-    let (cuda, bytes) = (buffer.backend().clone(), buffer.size().get());
-    let (address, _written) = buffer.device_ptr_mut(&cuda.stream);
-    cuda.set_bytes(address, bytes, 0)
-}
+impl Device for Cuda {
+    type Uses<T> = Uses<T>;
 
-pub(super) fn write<T: Pod>(buffer: &mut Buffer<T, Cuda>, values: &[T]) -> Result<(), Error> {
-    // The graph would keep the address of `values`, and read it at each launch.
-    if buffer.backend().capturing() {
-        return Err(Error::Capturing {
-            action: "write to a buffer from the host",
-        });
+    fn place(&self) -> Place {
+        Place::device(self.stream.context().ordinal() as Ordinal)
     }
-    if size_of_val(values) != 0 {
-        let stream = buffer.backend().stream.clone();
-        stream.context().bind_to_thread()?;
-        let (address, _written) = buffer.device_ptr_mut(&stream);
-        // SAFETY: the lengths agree, and `values` is read before it is released: the driver stages
-        // pageable memory before it returns, and any other copy is waited for.
-        unsafe { result::memcpy_htod_async(address, values, stream.cu_stream()) }?;
-        if !is_pageable(values) {
-            // SAFETY: the stream is alive, and its context is current.
-            beside_captures(|| unsafe { result::stream::synchronize(stream.cu_stream()) })?;
+
+    #[inline(always)]
+    fn empty(&self) -> RawBuffer<Self> {
+        RawBuffer::new(Loan::new(Request::new(0), 0, 0), Arc::new(self.clone()))
+    }
+
+    #[inline]
+    fn capturing(&self) -> bool {
+        let stream = self.stream.cu_stream();
+        // The default stream cannot be captured.
+        !stream.is_null()
+            // SAFETY: the stream is alive.
+            && unsafe { result::stream::is_capturing(stream) }
+                .or_else(|_| self.keeping_errors(|| self.stream.capture_status()))
+                .is_ok_and(|status| status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    fn check_reuse(&self) -> Result<(), Error> {
+        if self.stream.cu_stream().addr() != PER_THREAD_STREAM {
+            return Ok(());
+        }
+        Err(Error::Unsupported {
+            reason: "the per-thread stream is another stream on each thread, so it cannot order \
+                     the reuse of blocks; use `default_stream` or `new_stream`",
+        })
+    }
+
+    fn fill(&self, loan: &mut Loan, byte: u8) -> Result<(), Error> {
+        loan.captured |= self.capturing();
+        self.set_bytes(loan.address, loan.bytes, byte)
+    }
+
+    fn zero<T: Pod>(buffer: &mut Buffer<T, Self>) -> Result<(), Error> {
+        let (cuda, bytes) = (buffer.backend().clone(), buffer.size().get());
+        let (address, _written) = buffer.device_ptr_mut(&cuda.stream);
+        cuda.set_bytes(address, bytes, 0)
+    }
+
+    fn write<T: Pod>(buffer: &mut Buffer<T, Self>, values: Fitting<&[T]>) -> Result<(), Error> {
+        let Fitting(values) = values;
+        // The graph would keep the address of `values`, and read it at each launch.
+        buffer
+            .backend()
+            .check_not_capturing("write to a buffer from the host")?;
+        if size_of_val(values) != 0 {
+            let stream = buffer.backend().stream.clone();
+            stream.context().bind_to_thread()?;
+            let (address, _written) = buffer.device_ptr_mut(&stream);
+            // SAFETY: the lengths agree, and `values` is read before it is released: the driver stages
+            // pageable memory before it returns, and any other copy is waited for.
+            unsafe { result::memcpy_htod_async(address, values, stream.cu_stream()) }?;
+            if !is_pageable(values) {
+                // SAFETY: the stream is alive, and its context is current.
+                beside_captures(|| unsafe { result::stream::synchronize(stream.cu_stream()) })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read<T: Pod>(buffer: &Buffer<T, Self>, values: Fitting<&mut [T]>) -> Result<(), Error> {
+        let (cuda, Fitting(values)) = (buffer.backend(), values);
+        cuda.check_not_capturing("read a buffer back")?;
+        if size_of_val(values) != 0 {
+            cuda.stream.context().bind_to_thread()?;
+            let (address, _read) = buffer.device_ptr(&cuda.stream);
+            // SAFETY: the lengths agree, and the copy ends before `values` is released.
+            unsafe { result::memcpy_dtoh_async(values, address, cuda.stream.cu_stream()) }?;
+            cuda.stream.synchronize()?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn release<T>(uses: &mut Uses<T>, block: &mut RawBuffer<Self>) {
+        block.loan.captured |= *uses.captured.get_mut();
+        if let Some(slice) = uses.slice.take() {
+            block.loan.captured = dissolve(*slice, block.backend(), block.loan.captured);
         }
     }
-    Ok(())
 }
 
 /// Whether the driver says that it has neither pinned nor allocated this memory.
@@ -280,21 +334,4 @@ fn is_pageable<T>(values: &[T]) -> bool {
     // SAFETY: there is one attribute, whose value is an unsigned integer.
     let status = unsafe { sys::cuPointerGetAttributes(1, &mut attribute, &mut answer, address) };
     status.result().is_ok() && memory_type == 0
-}
-
-pub(super) fn read<T: Pod>(buffer: &Buffer<T, Cuda>, values: &mut [T]) -> Result<(), Error> {
-    let cuda = buffer.backend();
-    if cuda.capturing() {
-        return Err(Error::Capturing {
-            action: "read a buffer back",
-        });
-    }
-    if size_of_val(values) != 0 {
-        cuda.stream.context().bind_to_thread()?;
-        let (address, _read) = buffer.device_ptr(&cuda.stream);
-        // SAFETY: the lengths agree, and the copy ends before `values` is released.
-        unsafe { result::memcpy_dtoh_async(values, address, cuda.stream.cu_stream()) }?;
-        cuda.stream.synchronize()?;
-    }
-    Ok(())
 }

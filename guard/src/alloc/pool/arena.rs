@@ -224,9 +224,8 @@ impl Arena {
     #[inline(always)]
     fn take_from_tail(&mut self, size: u64) -> Option<Taken> {
         let index = self.regions.iter().position(|r| r.end - r.top >= size)?;
-        let Region {
-            serial, top, last, ..
-        } = self.regions[index];
+        let region = &self.regions[index];
+        let (serial, top, last) = (region.serial, region.top, region.last);
         let id = self.insert_block(top, size, serial, last);
         let region = &mut self.regions[index];
         (region.top, region.last) = (top + size, Some(id));

@@ -4,10 +4,14 @@ use std::sync::{Arc, Mutex};
 
 use spin::mutex::SpinMutex;
 
-use super::{Pool, Shared, State};
+use super::Pool;
+use super::regions::Shared;
+use super::state::State;
+use crate::alloc::allocator::for_user;
 use crate::alloc::amount::Limits;
-use crate::alloc::raw::{ALIGNMENT, Device, LARGEST, Request};
-use crate::alloc::{Allocator, Amount, Error};
+use crate::alloc::buffer::Device;
+use crate::alloc::raw::{ALIGNMENT, LARGEST, Request};
+use crate::alloc::{Allocator, Amount, Backend, Error};
 use crate::model::{Layer, Size};
 use crate::sources::allocators;
 
@@ -21,16 +25,24 @@ pub struct PoolBuilder<A> {
     memory_factor: Option<f64>,
 }
 
-impl<A: Allocator + 'static> PoolBuilder<A> {
-    pub(super) fn new(inner: A) -> Self {
-        Self {
+impl<B: Backend> Pool<B> {
+    /// A pool that starts empty and grows on demand.
+    pub fn new(inner: impl Allocator<Backend = B> + 'static) -> Result<Self, Error> {
+        Self::builder(inner).build()
+    }
+
+    /// Starts the settings of a pool that takes its regions from `inner`.
+    pub fn builder<A: Allocator<Backend = B> + 'static>(inner: A) -> PoolBuilder<A> {
+        PoolBuilder {
             inner,
             limits: Limits::default(),
             allow_growth: true,
             memory_factor: None,
         }
     }
+}
 
+impl<A: Allocator + 'static> PoolBuilder<A> {
     /// Takes one region of this size at once. A fraction is clipped to 0.95.
     pub fn preallocate(mut self, amount: impl Into<Amount>) -> Self {
         self.limits.start = Some(amount.into());
@@ -88,7 +100,7 @@ impl<A: Allocator + 'static> PoolBuilder<A> {
         let start = start.get().min(cap).next_multiple_of(ALIGNMENT);
         // No other thread has the pool yet, so `resizing` is not needed.
         let reserved = pool.0.reserve(Request::new(start), start);
-        reserved.map_err(|error| error.for_user(&pool.0.backend, Size::bytes(start)))?;
+        reserved.map_err(|error| for_user(error, &pool.0.backend, Size::bytes(start)))?;
         Ok(pool)
     }
 }

@@ -6,8 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::model::Demand;
-use crate::model::{Layer, Place, Size};
+use crate::model::{Demand, Layer, Place, Size};
 
 /// How often the last step is repeated, and a bound on the events that this makes.
 const REPEATS: usize = 256;
@@ -17,25 +16,19 @@ const MOST_EVENTS: usize = 1 << 20;
 pub(super) type BlockId = (u64, usize);
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Event {
-    Take { block: BlockId, size: Size },
-    Give { block: BlockId },
+pub(super) struct Event {
+    pub block: BlockId,
+    /// What is taken, or `None` where the block is given back.
+    pub size: Option<Size>,
 }
 
-impl Event {
-    fn take(&self) -> Option<(BlockId, Size)> {
-        match *self {
-            Self::Take { block, size } => Some((block, size)),
-            Self::Give { .. } => None,
-        }
-    }
+fn takes(events: &[Event]) -> impl DoubleEndedIterator<Item = (BlockId, Size)> {
+    events.iter().filter_map(|it| Some((it.block, it.size?)))
+}
 
-    fn give(&self) -> Option<BlockId> {
-        match *self {
-            Self::Give { block } => Some(block),
-            Self::Take { .. } => None,
-        }
-    }
+fn gives(events: &[Event]) -> HashSet<BlockId> {
+    let gives = events.iter().filter(|it| it.size.is_none());
+    gives.map(|it| it.block).collect()
 }
 
 /// What the record asks of a pool at `lent`, and then what later steps will ask. Also the
@@ -47,35 +40,25 @@ pub(super) fn forecast(demands: &[Demand], lent: Place) -> (impl Iterator<Item =
     }
     let start = start_of_last_step(&record);
     let heirs = heirs(&record, start);
-    let takes = record.iter().filter_map(Event::take);
-    let carried = takes.filter(|(block, _)| heirs.contains_key(block));
-    let carried = carried.map(|(_, size)| size).sum();
+    let carried: Vec<_> = takes(&record)
+        .filter(|it| heirs.contains_key(&it.0))
+        .collect();
     // A result that the caller holds over is freed after the record ends.
-    let given: HashSet<BlockId> = record.iter().filter_map(Event::give).collect();
-    let late = record
-        .iter()
-        .filter_map(Event::take)
-        .map(|(block, _)| block);
-    let late = late.filter(|block| heirs.contains_key(block) && !given.contains(block));
-    let late: Vec<Event> = late.map(|block| Event::Give { block }).collect();
-    record.extend(late);
+    let given = gives(&record);
+    let late = carried.iter().filter(|(block, _)| !given.contains(block));
+    record.extend(late.map(|&(block, _)| Event { block, size: None }));
+    let carried = carried.iter().map(|&(_, size)| size).sum();
 
     let step = record[start..].to_vec();
     let repeats = REPEATS.min(MOST_EVENTS / step.len().max(1));
     let later = (0..repeats * step.len()).map(move |index| {
         let repeat = 1 + index / step.len();
-        match step[index % step.len()] {
-            Event::Take { block, size } => Event::Take {
-                block: (block.0, repeat),
-                size,
-            },
-            Event::Give { block } => Event::Give {
-                block: match heirs.get(&block) {
-                    Some(heir) => (heir.0, repeat - 1),
-                    None => (block.0, repeat),
-                },
-            },
-        }
+        let Event { block, size } = step[index % step.len()];
+        let block = match heirs.get(&block).filter(|_| size.is_none()) {
+            Some(heir) => (heir.0, repeat - 1),
+            None => (block.0, repeat),
+        };
+        Event { block, size }
     });
     (record.into_iter().chain(later), carried)
 }
@@ -85,13 +68,13 @@ fn events_at(demands: &[Demand], wanted: Place) -> Vec<Event> {
     let event = |demand: &Demand| match *demand {
         Demand::Take { block, place, size } if place == wanted && size != Size::ZERO => {
             taken.insert(block);
-            let block = (block, 0);
-            Some(Event::Take { block, size })
+            Some(((block, 0), Some(size)))
         }
-        Demand::Give { block } if taken.contains(&block) => Some(Event::Give { block: (block, 0) }),
+        Demand::Give { block } if taken.contains(&block) => Some(((block, 0), None)),
         _ => None,
     };
-    demands.iter().filter_map(event).collect()
+    let events = demands.iter().filter_map(event);
+    events.map(|(block, size)| Event { block, size }).collect()
 }
 
 /// Where the longest ending starts whose sizes were all taken before it, in the same order.
@@ -99,23 +82,16 @@ fn start_of_last_step(record: &[Event]) -> usize {
     let starts: Vec<usize> = (0..record.len()).collect();
     starts.partition_point(|&start| {
         let (earlier, ending) = record.split_at(start);
-        let mut earlier = earlier.iter().filter_map(Event::take);
-        let mut ending = ending.iter().filter_map(Event::take);
-        !ending.all(|(_, size)| earlier.any(|(_, other)| other == size))
+        let mut earlier = takes(earlier);
+        !takes(ending).all(|(_, size)| earlier.any(|(_, other)| other == size))
     })
 }
 
 /// For each block that the last step replaced, the block of the same size that outlives that step.
 fn heirs(record: &[Event], start: usize) -> HashMap<BlockId, BlockId> {
     let (earlier, step) = record.split_at(start);
-    let gives = |events: &[Event]| {
-        events
-            .iter()
-            .filter_map(Event::give)
-            .collect::<HashSet<_>>()
-    };
     let (given_earlier, given_in_step) = (gives(earlier), gives(step));
-    let mut inherited: Vec<_> = earlier.iter().filter_map(Event::take).collect();
+    let mut inherited: Vec<_> = takes(earlier).collect();
     inherited.retain(|(block, _)| !given_earlier.contains(block));
     // The likeliest come last: those that the step freed, then the newest.
     inherited.sort_by_key(|(block, _)| given_in_step.contains(block));
@@ -123,8 +99,8 @@ fn heirs(record: &[Event], start: usize) -> HashMap<BlockId, BlockId> {
     for (block, size) in inherited {
         by_size.entry(size).or_default().push(block);
     }
-    let survivors = step.iter().rev().filter_map(Event::take);
-    survivors
+    takes(step)
+        .rev()
         .filter(|(block, _)| !given_in_step.contains(block))
         .filter_map(|(heir, size)| Some((by_size.get_mut(&size)?.pop()?, heir)))
         .collect()

@@ -6,22 +6,20 @@ mod classes;
 mod forecast;
 mod plan;
 mod regions;
+mod state;
 mod stats;
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use slab::Slab;
-use spin::{Yield, mutex::SpinMutex};
-
-use self::arena::Arena;
 pub use self::builder::PoolBuilder;
-use self::regions::{Region, Release};
+use self::regions::{Release, Shared};
+use self::state::rounded;
 pub use self::stats::{Level, PoolStats};
-use super::raw::{ALIGNMENT, Loan, Owner, RawBuffer, Request, Sealed, lock};
+use super::raw::{Loan, Owner, RawBuffer, Request, Sealed, lock};
 use super::reuse::Reuse;
 use super::{Allocator, Backend, Error};
-use crate::model::{Place, Size};
+use crate::model::Size;
 use crate::sources::allocators;
 
 /// Carves buffers from large regions, and takes them back without a call to the driver.
@@ -46,78 +44,7 @@ use crate::sources::allocators;
 #[derive(Clone)]
 pub struct Pool<B: Backend>(Arc<Shared<B>>);
 
-struct Shared<B: Backend> {
-    inner: Box<dyn Allocator<Backend = B>>,
-    backend: B,
-    place: Place,
-    reuse: Reuse,
-    cap: u64,
-    allow_growth: bool,
-    memory_factor: Option<f64>,
-    /// Never held across a call to `inner` or to the guard, so waits are brief. Unlike a `Mutex`, it
-    /// unlocks without an atomic exchange.
-    state: SpinMutex<State<B>, Yield>,
-    /// Held, before `state`, while regions come and go, so that threads that miss together cannot
-    /// pass the cap. Hits and frees don't wait for it.
-    resizing: Mutex<()>,
-}
-
-struct State<B: Backend> {
-    arena: Arena,
-    regions: Vec<Region<B>>,
-    /// With reuse off, there are no regions, and each loan is a whole block from below.
-    whole: Slab<RawBuffer<B>>,
-    captured: Vec<Loan>,
-    /// The bytes that were preallocated and precached.
-    reserved: u64,
-    stats: PoolStats,
-}
-
-#[inline]
-fn rounded(bytes: u64) -> u64 {
-    bytes.next_multiple_of(ALIGNMENT)
-}
-
-impl<B: Backend> State<B> {
-    fn new() -> Self {
-        Self {
-            arena: Arena::new(),
-            regions: Vec::new(),
-            whole: Slab::new(),
-            captured: Vec::new(),
-            reserved: 0,
-            stats: PoolStats::default(),
-        }
-    }
-
-    #[inline(always)]
-    fn carve(&mut self, request: Request) -> Option<Loan> {
-        let taken = self.arena.take(rounded(request.bytes))?;
-        Some(self.lend(request, taken.address, taken.id as usize))
-    }
-
-    #[inline]
-    fn lend(&mut self, request: Request, address: u64, token: usize) -> Loan {
-        self.stats.requested.raise(request.bytes);
-        self.stats.in_use.raise(rounded(request.bytes));
-        Loan::new(request, address, token)
-    }
-
-    #[inline(always)]
-    fn restore(&mut self, loan: Loan) {
-        self.stats.requested.lower(loan.bytes);
-        self.stats.in_use.lower(rounded(loan.bytes));
-        self.arena.give(loan.token as u32);
-    }
-}
-
 impl<B: Backend> Shared<B> {
-    /// Runs bookkeeping, whose own heap use is not the program's.
-    #[inline]
-    fn with_state<R>(&self, work: impl FnOnce(&mut State<B>) -> R) -> R {
-        allocators::unseen(|| work(&mut self.state.lock()))
-    }
-
     /// With reuse off, the allocator below reports the block, and it must count once.
     #[inline]
     fn reports(&self, loan: Loan) -> bool {
@@ -130,13 +57,9 @@ impl<B: Backend> Shared<B> {
         let hit = self.with_state(|state| state.carve(request));
         let mut loan = hit.map_or_else(|| self.miss(request), Ok)?;
         let was_lent = move || self.with_state(|state| state.note_lent(loan));
-        match self.reuse.prepare(&self.backend, &mut loan, was_lent) {
-            Ok(()) => Ok(loan),
-            Err(error) => {
-                self.take_back(loan);
-                Err(error)
-            }
-        }
+        let prepared = self.reuse.prepare(&self.backend, &mut loan, was_lent);
+        prepared.inspect_err(|_| self.take_back(loan))?;
+        Ok(loan)
     }
 
     #[cold]
@@ -150,6 +73,10 @@ impl<B: Backend> Shared<B> {
         }
         self.report_end(loan);
         self.with_state(|state| state.restore(loan));
+    }
+
+    fn take_captured(&self) -> Vec<Loan> {
+        self.with_state(|state| std::mem::take(&mut state.captured))
     }
 
     #[inline(always)]
@@ -175,16 +102,6 @@ impl<B: Backend> Owner<B> for Shared<B> {
 }
 
 impl<B: Backend> Pool<B> {
-    /// A pool that starts empty and grows on demand.
-    pub fn new(inner: impl Allocator<Backend = B> + 'static) -> Result<Self, Error> {
-        Self::builder(inner).build()
-    }
-
-    /// Starts the settings of a pool that takes its regions from `inner`.
-    pub fn builder<A: Allocator<Backend = B> + 'static>(inner: A) -> PoolBuilder<A> {
-        PoolBuilder::new(inner)
-    }
-
     /// The pool's figures, and the device's.
     pub fn stats(&self) -> PoolStats {
         let device = self.0.backend.device_memory().ok();
@@ -218,14 +135,9 @@ impl<B: Backend> Pool<B> {
     /// # Safety
     /// No graph that was captured with those blocks may be running, or be launched again.
     pub unsafe fn release_captured(&self) {
-        for loan in self
-            .0
-            .with_state(|state| std::mem::take(&mut state.captured))
-        {
-            self.0.take_back(Loan {
-                captured: false,
-                ..loan
-            });
+        for mut loan in self.0.take_captured() {
+            loan.captured = false;
+            self.0.take_back(loan);
         }
     }
 }
@@ -263,13 +175,12 @@ impl<B: Backend> Allocator for Pool<B> {
 impl<B: Backend> Drop for Shared<B> {
     /// A pool or cache below must keep for graphs what this pool was keeping.
     fn drop(&mut self) {
-        for loan in self.with_state(|state| std::mem::take(&mut state.captured)) {
+        for loan in self.take_captured() {
             self.report_end(loan);
             self.with_state(|state| {
                 let regions = state.regions.iter_mut().map(|region| &mut region.block);
                 for block in regions.chain(state.whole.iter_mut().map(|(_, block)| block)) {
-                    let Loan { address, bytes, .. } = block.loan;
-                    block.loan.captured |= (address..address + bytes).contains(&loan.address);
+                    block.loan.captured |= block.loan.contains(loan.address);
                 }
             });
         }

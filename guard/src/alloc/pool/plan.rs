@@ -2,50 +2,31 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::Pool;
 use super::arena::Arena;
 use super::forecast::{Event, forecast};
 use super::regions::{Release, is_hopeless};
-use super::{Pool, rounded};
+use super::state::rounded;
+use crate::alloc::allocator::for_user;
 use crate::alloc::raw::{ALIGNMENT, LARGEST, PAGE, Request, lock};
 use crate::alloc::{Backend, Error};
 use crate::model::{Size, WarmUp};
 use crate::sources::allocators;
 
-/// An arena whose newest region is as large as can be.
-struct DryRun {
-    arena: Arena,
-    /// How much of that region was needed.
-    extent: u64,
-}
-
-impl DryRun {
-    fn new(mut arena: Arena) -> Self {
-        arena.add_region(0, LARGEST - LARGEST % ALIGNMENT);
-        Self { arena, extent: 0 }
-    }
-
-    fn take(&mut self, size: Size) -> Result<u32, Error> {
-        let taken = Some(size.get())
-            .filter(|&bytes| bytes <= LARGEST)
-            .and_then(|bytes| self.arena.take(rounded(bytes)))
-            .ok_or_else(|| overflow(size))?;
-        self.extent = self.extent.max(self.arena.extent_of_newest());
-        Ok(taken.id)
-    }
-
-    fn replay(&mut self, events: impl Iterator<Item = Event>) -> Result<(), Error> {
-        let mut live = HashMap::new();
-        for event in events {
-            match event {
-                Event::Take { block, size } => drop(live.insert(block, self.take(size)?)),
-                Event::Give { block } => live
-                    .remove(&block)
-                    .into_iter()
-                    .for_each(|id| self.arena.give(id)),
-            }
+/// How much of a boundless new region `arena` needs for these events.
+fn dry_run(mut arena: Arena, events: impl Iterator<Item = Event>) -> Result<u64, Error> {
+    arena.add_region(0, LARGEST - LARGEST % ALIGNMENT);
+    let (mut live, mut extent) = (HashMap::new(), 0);
+    for Event { block, size } in events {
+        if let Some(size) = size {
+            let taken = (size.get() <= LARGEST).then(|| arena.take(rounded(size.get())));
+            live.insert(block, taken.flatten().ok_or_else(|| overflow(size))?.id);
+            extent = arena.extent_of_newest().max(extent);
+        } else if let Some(id) = live.remove(&block) {
+            arena.give(id);
         }
-        Ok(())
     }
+    Ok(extent)
 }
 
 fn overflow(size: Size) -> Error {
@@ -72,14 +53,10 @@ fn room_in_any_order(arena: &Arena, sizes: &[Size]) -> Result<u64, Error> {
         distinct.insert(bytes);
     }
     let room_for = |bytes: u64| {
-        let spare = arena
-            .free_ranges()
-            .filter_map(|free| free.checked_sub(bytes));
-        let to_block: u64 = spare.map(|spare| (spare / unit + 1) * unit).sum();
-        if to_block > total - bytes {
-            0
-        } else {
-            total - to_block
+        let spare = arena.free_ranges().filter_map(|it| it.checked_sub(bytes));
+        match spare.map(|spare| (spare / unit + 1) * unit).sum::<u64>() {
+            to_block if to_block > total - bytes => 0,
+            to_block => total - to_block,
         }
     };
     Ok(distinct.into_iter().map(room_for).max().unwrap_or(0))
@@ -111,14 +88,12 @@ impl<B: Backend> Pool<B> {
             });
         }
         self.make_room(|arena| {
-            let mut run = DryRun::new(arena);
             let (events, carried) = forecast(&warm_up.demands, self.0.place);
-            run.replay(events)?;
-            if run.extent != 0 {
+            Ok(match dry_run(arena, events)? {
+                0 => 0,
                 // Where blocks outlive their step the forecast is a guess, and this covers its error.
-                run.extent = run.extent.saturating_add(carried.get()).min(LARGEST);
-            }
-            Ok(run.extent)
+                extent => extent.saturating_add(carried.get()).min(LARGEST),
+            })
         })
     }
 
@@ -160,6 +135,6 @@ impl<B: Backend> Pool<B> {
                 pool.reserve(request, request.bytes.next_multiple_of(PAGE).max(least))
             })
         };
-        outcome.map_err(|error| error.for_user(&pool.backend, request.size()))
+        outcome.map_err(|error| for_user(error, &pool.backend, request.size()))
     }
 }

@@ -1,18 +1,31 @@
 //! How a pool's regions come and go: growth, the cap, the memory factor and running out.
 
+use std::sync::Mutex;
 use std::time::Instant;
 
-use super::{Shared, State, rounded};
-use crate::alloc::raw::{Loan, PAGE, RawBuffer, Request, lock};
-use crate::alloc::{Backend, Error};
-use crate::model::{Layer, Size};
+use spin::{Yield, mutex::SpinMutex};
 
-pub(super) struct Region<B: Backend> {
-    pub block: RawBuffer<B>,
-    /// The user asked for it ahead of need.
-    reserved: bool,
-    /// Where the memory that was never lent begins. Kept only while blocks are poisoned.
-    untouched: u64,
+use super::state::{Region, State, rounded, whole_pages};
+use crate::alloc::raw::{Loan, PAGE, RawBuffer, Request, lock};
+use crate::alloc::reuse::Reuse;
+use crate::alloc::{Allocator, Backend, Error};
+use crate::model::{Layer, Place, Size};
+use crate::sources::allocators;
+
+pub(super) struct Shared<B: Backend> {
+    pub inner: Box<dyn Allocator<Backend = B>>,
+    pub backend: B,
+    pub place: Place,
+    pub reuse: Reuse,
+    pub cap: u64,
+    pub allow_growth: bool,
+    pub memory_factor: Option<f64>,
+    /// Never held across a call to `inner` or to the guard, so waits are brief. Unlike a `Mutex`, it
+    /// unlocks without an atomic exchange.
+    pub state: SpinMutex<State<B>, Yield>,
+    /// Held, before `state`, while regions come and go, so that threads that miss together cannot
+    /// pass the cap. Hits and frees don't wait for it.
+    pub resizing: Mutex<()>,
 }
 
 /// Which idle regions to release.
@@ -20,55 +33,6 @@ pub(super) struct Region<B: Backend> {
 pub(super) enum Release {
     All,
     Grown,
-}
-
-impl<B: Backend> State<B> {
-    fn held(&self) -> u64 {
-        self.stats.held.current.get()
-    }
-
-    fn add_region(&mut self, block: RawBuffer<B>, reserved: bool) {
-        self.arena.add_region(block.loan.address, block.loan.bytes);
-        self.stats.held.raise(block.loan.bytes);
-        self.regions.push(Region {
-            untouched: block.loan.address,
-            block,
-            reserved,
-        });
-    }
-
-    /// Notes that `loan` is lent, and says whether any of it was before.
-    pub(super) fn note_lent(&mut self, loan: Loan) -> bool {
-        let region = self.regions.iter_mut().find(|region| {
-            let Loan { address, bytes, .. } = region.block.loan;
-            (address..address + bytes).contains(&loan.address)
-        });
-        region.is_some_and(|region| {
-            let was_lent = loan.address < region.untouched;
-            region.untouched = region.untouched.max(loan.address + loan.bytes);
-            was_lent
-        })
-    }
-
-    /// The address and size of each region that the user asked for.
-    fn reservations(&self) -> Vec<(u64, u64)> {
-        let reserved = self.regions.iter().filter(|region| region.reserved);
-        reserved
-            .map(|r| (r.block.loan.address, r.block.loan.bytes))
-            .collect()
-    }
-
-    /// 2 MiB, doubled for each grown region that is still held. Regions that were cut short don't
-    /// make it run ahead of the pool's size.
-    fn next_region(&self) -> u64 {
-        let grown = self.regions.iter().filter(|region| !region.reserved);
-        let doubled = PAGE << grown.count().min(32);
-        doubled.min(whole_pages(self.held()) + PAGE)
-    }
-}
-
-fn whole_pages(bytes: u64) -> u64 {
-    bytes - bytes % PAGE
 }
 
 /// Whether `refusal` shows that `bytes` would not fit even if everything were freed.
@@ -81,8 +45,14 @@ pub(super) fn is_hopeless(refusal: &Error, bytes: u64) -> bool {
 }
 
 impl<B: Backend> Shared<B> {
+    /// Runs bookkeeping, whose own heap use is not the program's.
+    #[inline]
+    pub fn with_state<R>(&self, work: impl FnOnce(&mut State<B>) -> R) -> R {
+        allocators::unseen(|| work(&mut self.state.lock()))
+    }
+
     #[cold]
-    pub(super) fn miss(&self, request: Request) -> Result<Loan, Error> {
+    pub fn miss(&self, request: Request) -> Result<Loan, Error> {
         let _resizing = lock(&self.resizing);
         // Another thread may have added a region meanwhile.
         if let Some(loan) = self.with_state(|state| state.carve(request)) {
@@ -104,7 +74,7 @@ impl<B: Backend> Shared<B> {
 
     /// Runs `attempt`. If it fails, the preallocated and precached regions that it released in vain
     /// are taken again. The caller holds `resizing`.
-    pub(super) fn keeping_reservations<R>(
+    pub fn keeping_reservations<R>(
         &self,
         request: Request,
         attempt: impl FnOnce() -> Result<R, Error>,
@@ -126,38 +96,33 @@ impl<B: Backend> Shared<B> {
 
     /// Adds a region ahead of need: of the request's size, or `preferred` if there is room for that.
     /// The caller holds `resizing`.
-    pub(super) fn reserve(&self, request: Request, preferred: u64) -> Result<Size, Error> {
+    pub fn reserve(&self, request: Request, preferred: u64) -> Result<Size, Error> {
         if request.bytes == 0 {
             return Ok(Size::ZERO);
         }
-        let taken = self.with_state(|state| match self.reuse.is_off() {
-            true => state.reserved,
-            false => state.held(),
-        });
-        let bytes = preferred.min(self.cap - taken);
-        if bytes < request.bytes {
-            return Err(match self.reuse.is_off() {
-                true => self.cap_reached(request, taken, self.cap),
-                false => self.at_limit(request, self.cap),
-            });
+        if self.reuse.is_off() {
+            // There are no regions, so it only counts towards the limit of a pool that may not grow.
+            let taken = self.with_state(|state| state.reserved);
+            let bytes = preferred.min(self.cap - taken);
+            if bytes < request.bytes {
+                return Err(self.cap_reached(request, taken, self.cap));
+            }
+            self.with_state(|state| state.reserved += bytes);
+            return Ok(Size::ZERO);
         }
-        let block = match self.reuse.is_off() {
-            true => None,
-            false => Some(match self.take_region(request, bytes) {
-                Err(error) if error.is_out_of_memory() && bytes > request.bytes => {
-                    self.take_region(request, request.bytes)
-                }
-                other => other,
-            }?),
-        };
-        let bytes = block.as_ref().map_or(bytes, |block| block.loan.bytes);
-        Ok(self.with_state(|state| {
-            state.reserved = (state.reserved + bytes).min(self.cap);
-            block.map_or(Size::ZERO, |block| {
-                state.add_region(block, true);
-                Size::bytes(bytes)
-            })
-        }))
+        let bytes = preferred.min(self.cap - self.with_state(|state| state.held()));
+        if bytes < request.bytes {
+            return Err(self.at_limit(request, self.cap));
+        }
+        let block = match self.take_region(request, bytes) {
+            Err(error) if error.is_out_of_memory() && bytes > request.bytes => {
+                self.take_region(request, request.bytes)
+            }
+            other => other,
+        }?;
+        let size = Size::bytes(block.loan.bytes);
+        self.with_state(|state| state.add_region(block, true));
+        Ok(size)
     }
 
     /// A region that fits the request: as large as planned, or as large as can be had.
@@ -190,7 +155,8 @@ impl<B: Backend> Shared<B> {
                 continue;
             }
             if bytes == need {
-                return Err(self.refused(request, refusal));
+                let held = self.with_state(|state| state.held());
+                return Err(self.fragmented(request, held).unwrap_or(refusal));
             }
             bytes = whole_pages(bytes / 2).max(need);
         }
@@ -216,7 +182,7 @@ impl<B: Backend> Shared<B> {
     }
 
     /// Returns the bytes released. The caller holds `resizing`.
-    pub(super) fn release_idle(&self, which: Release) -> u64 {
+    pub fn release_idle(&self, which: Release) -> u64 {
         let idle: Vec<_> = self.with_state(|State { regions, arena, .. }| {
             let is_idle = |region: &mut Region<B>| {
                 (which == Release::All || !region.reserved)
@@ -247,12 +213,10 @@ impl<B: Backend> Shared<B> {
 
     /// With reuse off: passes the request down, under the same limits.
     fn lend_whole(&self, request: Request) -> Result<Loan, Error> {
-        let (held, reserved) = self.with_state(|state| (state.held(), state.reserved));
-        let limit = if self.allow_growth {
-            self.cap
-        } else {
-            reserved
-        };
+        let (held, limit) = self.with_state(|state| match self.allow_growth {
+            true => (state.held(), self.cap),
+            false => (state.held(), state.reserved),
+        });
         if rounded(request.bytes) > limit - held {
             return Err(self.cap_reached(request, held, limit));
         }
@@ -267,7 +231,7 @@ impl<B: Backend> Shared<B> {
     }
 
     #[cold]
-    pub(super) fn free_whole(&self, loan: Loan) {
+    pub fn free_whole(&self, loan: Loan) {
         let block = self.with_state(|state| state.whole.remove(loan.token));
         self.timed(|| drop(block));
         self.with_state(|state| {
@@ -288,13 +252,8 @@ impl<B: Backend> Shared<B> {
         result
     }
 
-    pub(super) fn check_not_capturing(&self) -> Result<(), Error> {
-        if !self.backend.capturing() {
-            return Ok(());
-        }
-        Err(Error::Capturing {
-            action: "add memory to a pool",
-        })
+    pub fn check_not_capturing(&self) -> Result<(), Error> {
+        self.backend.check_not_capturing("add memory to a pool")
     }
 
     fn cap_reached(&self, request: Request, in_use: u64, limit: u64) -> Error {
@@ -320,15 +279,10 @@ impl<B: Backend> Shared<B> {
         })
     }
 
-    pub(super) fn at_limit(&self, request: Request, limit: u64) -> Error {
+    pub fn at_limit(&self, request: Request, limit: u64) -> Error {
         self.fragmented(request, limit).unwrap_or_else(|| {
             let in_use = self.with_state(|state| state.stats.in_use.current.get());
             self.cap_reached(request, in_use, limit)
         })
-    }
-
-    fn refused(&self, request: Request, refusal: Error) -> Error {
-        let held = self.with_state(|state| state.held());
-        self.fragmented(request, held).unwrap_or(refusal)
     }
 }

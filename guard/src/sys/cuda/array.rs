@@ -1,9 +1,7 @@
 //! The sizes of CUDA arrays.
 
 use std::ffi::c_uint;
-use std::ptr::null_mut;
 
-use super::{Driver, Handle, Status};
 use crate::model::Size;
 
 /// `CUDA_ARRAY3D_` `LAYERED | CUBEMAP`, whose depth no mipmap level halves.
@@ -11,7 +9,7 @@ const STACKED: c_uint = 0x01 | 0x04;
 /// `SPARSE | DEFERRED_MAPPING`, whose memory comes from `cuMemCreate`.
 const UNBACKED: c_uint = 0x40 | 0x80;
 
-const MOST_LEVELS: c_uint = 64;
+pub(super) const MOST_LEVELS: c_uint = 64;
 
 /// A `CUDA_ARRAY_DESCRIPTOR`.
 #[repr(C)]
@@ -60,27 +58,6 @@ impl Descriptor {
             }
             let factors = extent.into_iter().chain([self.channels.into(), channel]);
             Size::bytes(factors.fold(1, |bytes, factor| factor.max(1).saturating_mul(bytes)))
-        });
-        sizes.sum()
-    }
-}
-
-impl Driver {
-    /// # Safety
-    /// `array` is a live array.
-    pub unsafe fn array_size(&self, array: Handle) -> Option<Size> {
-        let mut descriptor = Descriptor::default();
-        call!(self.array_descriptor, &mut descriptor, array).then(|| descriptor.size(1))
-    }
-
-    /// # Safety
-    /// `array` is a live mipmapped array.
-    pub unsafe fn mipmapped_size(&self, array: Handle) -> Size {
-        let sizes = (0..MOST_LEVELS).map_while(|number| {
-            let mut level = null_mut();
-            call!(self.mipmap_level, &mut level, array, number).then_some(())?;
-            // SAFETY: the driver has just given the level.
-            unsafe { self.array_size(level) }
         });
         sizes.sum()
     }

@@ -5,13 +5,12 @@
 //! own asks the driver, while the callback waits for a limited time.
 
 use std::cell::Cell;
-use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
-use super::{Driver, Handle, Status};
+use super::{Driver, Handle};
 use crate::sys::lock::Tracking;
 
 /// The longest that a callback waits for an answer.
@@ -91,14 +90,5 @@ impl Driver {
             let _ = jobs.send(Box::new(|| {}));
             None
         })
-    }
-
-    pub(super) fn in_context<R>(&self, context: Handle, query: impl FnOnce(&Self) -> R) -> R {
-        let is_pushed = !context.is_null() && call!(self.push_context, context);
-        let answer = self.outside_capture(|| query(self));
-        if is_pushed {
-            let _ = call!(self.pop_context, &mut null_mut());
-        }
-        answer
     }
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use libloading::Library;
 use once_cell::sync::OnceCell;
 
+use self::array::{Descriptor, MOST_LEVELS};
 use crate::model::{DeviceMemory, Memory, Ordinal, Place, Size};
 
 /// A `CUresult`.
@@ -32,20 +33,21 @@ pub(crate) enum Counter {
 }
 
 macro_rules! functions {
-    ($($(#[$when:meta])* $field:ident = $symbol:literal ($($argument:ty),*);)*) => {
+    ($($field:ident = $symbol:literal ($($argument:ty),*);)*) => {
         /// The driver. A function that it is too old to have is `None`.
+        #[cfg_attr(not(feature = "system"), allow(dead_code))]
         pub(crate) struct Driver {
             _library: Library,
             devices: OnceCell<Ordinal>,
             is_in_use: AtomicBool,
-            $($(#[$when])* $field: Option<unsafe extern "system" fn($($argument),*) -> Status>,)*
+            $($field: Option<unsafe extern "system" fn($($argument),*) -> Status>,)*
         }
 
         impl Driver {
             fn bind(library: Library) -> Self {
                 let (devices, is_in_use) = Default::default();
                 // SAFETY: the signatures are those of `cuda.h`, and the library stays loaded.
-                unsafe { Self { $($(#[$when])* $field: library.get($symbol).ok().map(|symbol| *symbol),)* devices, is_in_use, _library: library } }
+                unsafe { Self { $($field: library.get($symbol).ok().map(|symbol| *symbol),)* devices, is_in_use, _library: library } }
             }
         }
     };
@@ -62,22 +64,15 @@ functions! {
     set_pool_attribute = "cuMemPoolSetAttribute"(Handle, Counter, *mut u64);
     pointer_attributes = "cuPointerGetAttributes"(c_uint, *const c_int, *const *mut c_void, u64);
     is_capturing = "cuStreamIsCapturing"(Handle, *mut c_int);
-    #[cfg(feature = "enabled")]
     stream_context = "cuStreamGetCtx"(Handle, *mut Handle);
-    #[cfg(feature = "enabled")]
-    array_descriptor = "cuArray3DGetDescriptor_v2"(*mut array::Descriptor, Handle);
-    #[cfg(feature = "enabled")]
+    array_descriptor = "cuArray3DGetDescriptor_v2"(*mut Descriptor, Handle);
     mipmap_level = "cuMipmappedArrayGetLevel"(*mut Handle, Handle, c_uint);
     device_uuid = "cuDeviceGetUuid"(*mut [u8; 16], c_int);
     memory = "cuMemGetInfo_v2"(*mut usize, *mut usize);
     exchange_capture_mode = "cuThreadExchangeStreamCaptureMode"(*mut c_int);
-    #[cfg(feature = "system")]
     init = "cuInit"(c_uint);
-    #[cfg(feature = "system")]
     error_name = "cuGetErrorName"(Status, *mut *const std::ffi::c_char);
-    #[cfg(feature = "system")]
     retain_primary = "cuDevicePrimaryCtxRetain"(*mut Handle, c_int);
-    #[cfg(feature = "system")]
     release_primary = "cuDevicePrimaryCtxRelease_v2"(c_int);
     push_context = "cuCtxPushCurrent_v2"(Handle);
     pop_context = "cuCtxPopCurrent_v2"(*mut Handle);
@@ -92,7 +87,6 @@ macro_rules! call {
     };
 }
 
-#[cfg(feature = "enabled")]
 pub(crate) mod array;
 #[cfg(feature = "enabled")]
 pub(crate) mod helper;
@@ -255,6 +249,15 @@ impl Driver {
         result
     }
 
+    fn in_context<R>(&self, context: Handle, query: impl FnOnce(&Self) -> R) -> R {
+        let is_pushed = !context.is_null() && call!(self.push_context, context);
+        let answer = self.outside_capture(|| query(self));
+        if is_pushed {
+            let _ = call!(self.pop_context, &mut null_mut());
+        }
+        answer
+    }
+
     /// The place and size of the live block at an address.
     #[inline(never)]
     pub fn block_at(&self, address: u64) -> Option<(Place, Size)> {
@@ -295,8 +298,26 @@ impl Driver {
     }
 
     /// # Safety
+    /// `array` is a live array.
+    pub unsafe fn array_size(&self, array: Handle) -> Option<Size> {
+        let mut descriptor = Descriptor::default();
+        call!(self.array_descriptor, &mut descriptor, array).then(|| descriptor.size(1))
+    }
+
+    /// # Safety
+    /// `array` is a live mipmapped array.
+    pub unsafe fn mipmapped_size(&self, array: Handle) -> Size {
+        let sizes = (0..MOST_LEVELS).map_while(|number| {
+            let mut level = null_mut();
+            call!(self.mipmap_level, &mut level, array, number).then_some(())?;
+            // SAFETY: the driver has just given the level.
+            unsafe { self.array_size(level) }
+        });
+        sizes.sum()
+    }
+
+    /// # Safety
     /// `stream` is a live stream.
-    #[cfg(feature = "enabled")]
     pub unsafe fn stream_device(&self, stream: Handle) -> Option<Ordinal> {
         let mut context = null_mut();
         call!(self.stream_context, stream, &mut context)

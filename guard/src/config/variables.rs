@@ -1,9 +1,23 @@
-//! What to say of a variable that was meant for the guard and is none of its own.
+//! The names of the guard's variables, and what to say of one that was meant for it and is none of them.
 
 use gpu_guard_options::Key;
 
 use super::ConfigError;
-use super::environment::{PREFIX, SUFFIXES};
+
+pub(super) const PREFIX: &str = "GPU_GUARD_";
+
+/// Every variable after its prefix. The driver and cache modules read their own.
+pub(super) const SUFFIXES: &[&str] = &[
+    "THRESHOLD",
+    "PEAK",
+    "WATCH",
+    "SUPPRESSIONS",
+    "CUPTI",
+    "TRACE",
+    "TRACE_LIMIT",
+    "CACHE",
+    "KEEPERS",
+];
 
 /// Kubernetes makes `_SERVICE_HOST` and `_PORT` from the name of a service. `CHILD` is how a
 /// `#[guarded_test]` talks to its own process.
