@@ -251,6 +251,20 @@ impl From<Size> for Spike {
     }
 }
 
+impl From<u64> for Spike {
+    fn from(bytes: u64) -> Self {
+        Self::Headroom(Size(bytes))
+    }
+}
+
+impl TryFrom<&str> for Spike {
+    type Error = ParseSizeError;
+
+    fn try_from(text: &str) -> Result<Self, ParseSizeError> {
+        text.parse()
+    }
+}
+
 /// Parses `off` or a size.
 impl FromStr for Spike {
     type Err = ParseSizeError;

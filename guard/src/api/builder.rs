@@ -1,6 +1,7 @@
 //! The builder of a guard.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 use std::panic::Location;
 use std::path::PathBuf;
 
@@ -9,6 +10,8 @@ use crate::config::{ConfigError, Options};
 use crate::model::{Memory, OnViolation, Rule, Size, Spike, Threads, Watch};
 
 /// Sets up a [`Guard`]. Its methods are the options of [`steady_state`](crate::steady_state).
+///
+/// A size is text such as `"256 KiB"`, a number of bytes or a [`Size`].
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it is built"]
 pub struct Builder(pub(super) Options);
@@ -46,15 +49,15 @@ impl Builder {
 
     /// The least size that is large; 0 means 1. The default is 1 MiB. Under [`Rule::NoLeak`] it is a
     /// site's least gain, and 64 KiB by default. `GPU_GUARD_THRESHOLD` overrides it.
-    pub fn threshold(mut self, threshold: impl Into<Size>) -> Self {
-        self.0.rules.threshold = Some(threshold.into());
+    pub fn threshold(mut self, threshold: impl TryInto<Size, Error: Display>) -> Self {
+        self.0.rules.threshold = self.checked("threshold", threshold.try_into());
         self
     }
 
-    /// The headroom within a step under [`Rule::NoGrowth`]. The default is the threshold.
+    /// The headroom within a step under [`Rule::NoGrowth`], or `"off"`. The default is the threshold.
     /// It has no effect under the other rules, so the rule can be chosen at run time.
-    pub fn spike(mut self, spike: impl Into<Spike>) -> Self {
-        self.0.rules.spike = spike.into();
+    pub fn spike(mut self, spike: impl TryInto<Spike, Error: Display>) -> Self {
+        self.0.rules.spike = self.checked("spike", spike.try_into()).unwrap_or_default();
         self
     }
 
@@ -67,8 +70,8 @@ impl Builder {
 
     /// The most that the guard's blocks may hold at once in one place, such as one GPU. It applies
     /// under every rule, and in the warm-up too. The default is no limit. `GPU_GUARD_PEAK` overrides it.
-    pub fn peak(mut self, limit: impl Into<Size>) -> Self {
-        self.0.rules.peak = Some(limit.into());
+    pub fn peak(mut self, limit: impl TryInto<Size, Error: Display>) -> Self {
+        self.0.rules.peak = self.checked("peak", limit.try_into());
         self
     }
 
@@ -119,9 +122,17 @@ impl Builder {
     /// Starts the guard.
     ///
     /// # Errors
-    /// If a `GPU_GUARD` variable or the suppressions file is invalid, or [`Watch::Adaptive`] meets
-    /// [`Rule::Strict`]. With the guard off, none of this is checked.
+    /// If a size, a `GPU_GUARD` variable or the suppressions file is invalid, or [`Watch::Adaptive`]
+    /// meets [`Rule::Strict`]. With the guard off, none of this is checked.
     pub fn try_build(self) -> Result<Guard, ConfigError> {
         imp::GuardImpl::start(self.0).map(Guard)
+    }
+
+    /// Keeps the first error for [`Self::try_build`].
+    fn checked<T>(&mut self, option: &str, value: Result<T, impl Display>) -> Option<T> {
+        let invalid = |error| ConfigError(format!("`{option}`: {error}"));
+        value
+            .map_err(|error| self.0.invalid.get_or_insert(invalid(error)))
+            .ok()
     }
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::Rules;
 use crate::model::{OnViolation, Threads, Watch};
 
-/// A bad environment variable or suppressions file. The message names the value and the cause.
+/// A bad size, environment variable or suppressions file. The message names the value and the cause.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("gpu-guard: {0}")]
 pub struct ConfigError(pub(crate) String);
@@ -26,4 +26,6 @@ pub(crate) struct Options {
     pub threads: Threads,
     pub watch: Watch,
     pub suppressions: Option<PathBuf>,
+    /// The first size that the builder could not parse.
+    pub invalid: Option<ConfigError>,
 }

@@ -29,6 +29,7 @@ impl Settings {
             (Some(Mode::Warn), _) => OnViolation::Warn,
             (Some(Mode::Panic), _) => OnViolation::Panic,
         };
+        code.invalid.map_or(Ok(()), Err)?;
         let file = environment
             .suppressions
             .as_ref()

@@ -226,3 +226,51 @@ fn a_buffer_that_grows_once_is_not_said_to_grow_every_step() {
         &["4.00 MiB more than before this step", "`Guard::rearm`"],
     );
 }
+
+#[test]
+fn the_builder_takes_a_size_in_any_form() {
+    let checks = |builder: gpu_guard::Builder| {
+        let guard = builder.build();
+        (1..=4).for_each(|step| guard.step(|| drop(block!(step / 4 * 300 * KIB))));
+        Vec::from_iter(guard.finish().violations.iter().map(|it| it.check))
+    };
+    let (strict, no_growth) = (|| collecting(Rule::Strict), || collecting(Rule::NoGrowth));
+    for (builder, expected) in [
+        (strict(), None),
+        (strict().threshold("256 KiB"), Some(Check::Allocation)),
+        (strict().threshold(262_144), Some(Check::Allocation)),
+        (strict().peak("0.25MiB"), Some(Check::Peak)),
+        (strict().peak(gpu_guard::Size::kib(256)), Some(Check::Peak)),
+        (no_growth().spike("256 kB"), Some(Check::Spike)),
+        (no_growth().spike(1 << 18), Some(Check::Spike)),
+        (no_growth().threshold(1).spike("off"), None),
+    ] {
+        assert_eq!(
+            checks(builder.clone()),
+            Vec::from_iter(expected),
+            "{builder:?}"
+        );
+    }
+}
+
+#[test]
+fn text_that_is_no_size_is_an_error_that_names_the_option() {
+    let builder = gpu_guard::Guard::builder;
+    for (builder, error) in [
+        (
+            builder().threshold("4M"),
+            "`threshold`: invalid size `4M`: the unit is ambiguous",
+        ),
+        (
+            builder().peak("-1 GiB").threshold(1),
+            "`peak`: invalid size `-1 GiB`: a size cannot be negative",
+        ),
+        (
+            builder().spike("none").peak(""),
+            "`spike`: invalid size `none`: expected a number",
+        ),
+    ] {
+        assert_says(&builder.clone().try_build().unwrap_err(), &[error]);
+        assert_says(&panic_of(|| builder.build()), &[error]);
+    }
+}
