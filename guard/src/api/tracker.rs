@@ -84,8 +84,7 @@ impl Tracker {
     /// of this tracker's live blocks has, such as its address; if one has, that block is taken to be freed.
     #[inline]
     pub fn allocated(&self, id: u64, bytes: impl Into<Size>, place: Place) {
-        self.blocks
-            .allocated(id, bytes.into(), place.at(Layer::Tracker(self.name)), None);
+        self.allocated_with_label(id, bytes, place, "");
     }
 
     /// The same, with a name for the block that reports show.

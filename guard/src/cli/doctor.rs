@@ -1,6 +1,6 @@
 //! `gpu-guard doctor`.
 
-use super::output::{Error, Outcome, print};
+use super::output::{Error, Outcome, print_as};
 use crate::system::{self, CudaVersion};
 
 /// Checks the driver, each GPU and CUPTI, and gives the remedy for what is wrong
@@ -20,15 +20,7 @@ impl Arguments {
         let diagnosis = self
             .cuda
             .map_or_else(system::diagnose, system::diagnose_for);
-        if self.json {
-            print(serde_json::to_string_pretty(&diagnosis)? + "\n")?;
-        } else {
-            print(&diagnosis)?;
-        }
-        Ok(if diagnosis.is_ok() {
-            Outcome::Clean
-        } else {
-            Outcome::Faulty
-        })
+        print_as(self.json, &diagnosis, &diagnosis)?;
+        Ok(Outcome::clean_if(diagnosis.is_ok()))
     }
 }

@@ -19,13 +19,7 @@ const BUFFER: usize = 1 << 16;
 /// Of the files that are passed over, this many are named, those that may be traces first.
 const MOST_NAMED: usize = 20;
 
-/// What a file in a folder turns out to be.
-enum Found {
-    Trace(Header),
-    Other(Passed),
-}
-
-/// A file that is not read.
+/// A file in a folder that is not read.
 struct Passed {
     cause: String,
     may_be_a_trace: bool,
@@ -55,19 +49,17 @@ pub(super) fn files(
                 Err(error) if error.loop_ancestor().is_some() => continue,
                 Err(error) => {
                     let file = error.path().unwrap_or(path).to_owned();
-                    let cause = error
-                        .io_error()
-                        .map_or(error.to_string(), ToString::to_string);
-                    (file, other(&cause, true))
+                    let cause = error.io_error().map(ToString::to_string);
+                    (file, other(&cause.unwrap_or(error.to_string()), true))
                 }
             };
             match found {
-                Found::Trace(header) => {
+                Ok(header) => {
                     has_trace = true;
                     files.extend((rank.is_none() || rank == header.rank).then_some(file));
                 }
-                Found::Other(_) if outputs.contains(&real(&file)) => {}
-                Found::Other(why) => passed.push((file, why)),
+                Err(_) if outputs.contains(&real(&file)) => {}
+                Err(why) => passed.push((file, why)),
             }
         }
         if !has_trace {
@@ -85,15 +77,15 @@ pub(super) fn files(
     Ok((files, left_out(passed)))
 }
 
-fn other(cause: &dyn std::fmt::Display, may_be_a_trace: bool) -> Found {
-    Found::Other(Passed {
+fn other(cause: &dyn std::fmt::Display, may_be_a_trace: bool) -> Result<Header, Passed> {
+    Err(Passed {
         cause: cause.to_string(),
         may_be_a_trace,
     })
 }
 
-/// A trace that is damaged, or too new, is an error.
-fn examine(file: &Path) -> Result<Found, Error> {
+/// A trace's header, or why the file is passed over. A trace that is damaged, or too new, is an error.
+fn examine(file: &Path) -> Result<Result<Header, Passed>, Error> {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let is_named_so = name.to_ascii_lowercase().contains(EXTENSION);
     if !file.is_file() {
@@ -103,7 +95,7 @@ fn examine(file: &Path) -> Result<Found, Error> {
         Ok(found) if is_packed_copy(file, &found) => {
             other(&"the same trace lies beside it, unpacked", false)
         }
-        Ok(found) => Found::Trace(found),
+        Ok(found) => Ok(found),
         Err(error @ reader::Error::OtherKind(_)) => {
             let names_it = || open(file).is_ok_and(|mut input| names_the_format(&mut input));
             other(&error, is_named_so || names_it())

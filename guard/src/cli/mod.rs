@@ -13,7 +13,7 @@ mod usage;
 use std::process::ExitCode;
 
 use clap::Parser;
-use output::{Outcome, remark};
+use output::remark;
 
 /// Reads and compares gpu-guard's traces, and shows who holds GPU memory and why CUDA does not start.
 #[derive(Parser)]
@@ -37,8 +37,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(arguments) => arguments.run(),
     };
     match outcome {
-        Ok(Outcome::Clean) => ExitCode::SUCCESS,
-        Ok(Outcome::Faulty) => ExitCode::from(1),
+        Ok(outcome) => ExitCode::from(outcome as u8),
         Err(error) => {
             remark(format_args!("error: {error}"));
             ExitCode::from(2)

@@ -25,17 +25,14 @@ pub(super) struct Arguments {
 /// Takes the quoted output of `pgrep` or `pidof` too.
 fn parse_pids(text: &str) -> Result<Vec<u32>, String> {
     let words = text.split(|c: char| c == ',' || c.is_whitespace());
-    let pids: Vec<u32> = words
-        .filter(|word| !word.is_empty())
-        .map(|word| {
-            word.parse()
-                .map_err(|_| format!("`{word}` is not a process id"))
-        })
-        .collect::<Result<_, _>>()?;
-    if pids.is_empty() {
-        return Err("expected a process id".to_owned());
+    let parse = |word: &str| {
+        word.parse()
+            .map_err(|_| format!("`{word}` is not a process id"))
+    };
+    match words.filter(|word| !word.is_empty()).map(parse).collect() {
+        Ok(pids) if Vec::is_empty(&pids) => Err("expected a process id".to_owned()),
+        pids => pids,
     }
-    Ok(pids)
 }
 
 fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
@@ -87,10 +84,9 @@ impl Arguments {
                 usage,
             })? + "\n");
         }
-        let hint = if usage.processes.is_empty() {
-            "no process is listed on a GPU; name some with --pids\n"
-        } else {
-            ""
+        let hint = match usage.processes[..] {
+            [] => "no process is listed on a GPU; name some with --pids\n",
+            _ => "",
         };
         Ok(match self.watch {
             Some(_) if io::stdout().is_terminal() => format!("\x1b[H\x1b[2J{usage}{hint}"),

@@ -7,7 +7,7 @@ use crate::model::{Check, Layer, Memory, Place, Rule, Size, Spike};
 const PILE_OF_GRAPHS: Size = Size::bytes(3);
 
 /// Earlier verdicts would mistake many a filling cache for a leak.
-const PATIENCE: u64 = 1024;
+const DEFAULT_PATIENCE: u64 = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Rules {
@@ -52,7 +52,7 @@ impl Rules {
 
     /// The step of the leak check's first verdict.
     pub fn patience(&self) -> u64 {
-        self.patience.unwrap_or(PATIENCE)
+        self.patience.unwrap_or(DEFAULT_PATIENCE)
     }
 
     pub fn judges(&self, memory: Memory) -> bool {

@@ -30,10 +30,8 @@ impl Settings {
             (Some(Mode::Panic), _) => OnViolation::Panic,
         };
         code.invalid.map_or(Ok(()), Err)?;
-        let file = environment
-            .suppressions
-            .as_ref()
-            .or(code.suppressions.as_ref());
+        let file = environment.suppressions.clone().or(code.suppressions);
+        let suppressions = file.map(|file| Suppressions::shared(&file)).transpose()?;
         let here = code
             .location
             .map(|at| format!("{}:{}", at.file(), at.line()));
@@ -50,10 +48,7 @@ impl Settings {
             on_violation,
             threads: code.threads,
             watch,
-            suppressions: file
-                .map(|file| Suppressions::shared(file))
-                .transpose()?
-                .unwrap_or_default(),
+            suppressions: suppressions.unwrap_or_default(),
         }))
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -59,17 +60,15 @@ struct WrittenEntry {
 }
 
 fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Size>, D::Error> {
-    let text = match toml::Value::deserialize(deserializer)? {
-        toml::Value::String(text) => text,
-        toml::Value::Integer(bytes) => bytes.to_string(),
-        other => {
-            let found = other.type_str();
-            return Err(de::Error::custom(format!(
-                "expected a size such as \"64 MiB\", found {found}"
-            )));
-        }
-    };
-    text.parse().map(Some).map_err(de::Error::custom)
+    let parse = |text: String| text.parse().map(Some).map_err(de::Error::custom);
+    match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => parse(text),
+        toml::Value::Integer(bytes) => parse(bytes.to_string()),
+        other => Err(de::Error::custom(format!(
+            "expected a size such as \"64 MiB\", found {}",
+            other.type_str()
+        ))),
+    }
 }
 
 impl Suppressions {
@@ -94,76 +93,54 @@ impl Suppressions {
             .and_then(|file| file.take(LARGEST_FILE.get() + 1).read_to_end(&mut bytes))
             .map_err(|error| unreadable(path, error))?;
         if bytes.len() as u64 > LARGEST_FILE.get() {
-            return Err(unreadable(
-                path,
-                format_args!("it is larger than {LARGEST_FILE}"),
-            ));
+            let cause = format!("it is larger than {LARGEST_FILE}");
+            return Err(unreadable(path, cause));
         }
         Self::decode(&bytes, path)
     }
 
     /// `path` is for messages.
     pub fn decode(bytes: &[u8], path: &Path) -> Result<Self, ConfigError> {
+        let line_at = |offset| 1 + bytes.iter().take(offset).filter(|&&it| it == b'\n').count();
         let text = std::str::from_utf8(bytes).map_err(|error| {
-            let line = line_at(bytes, error.valid_up_to());
+            let line = line_at(error.valid_up_to());
             unreadable(
                 path,
-                format_args!("line {line} is not UTF-8; save the file as UTF-8"),
+                format!("line {line} is not UTF-8; save the file as UTF-8"),
             )
         })?;
-        Self::parse(text, path)
-    }
-
-    fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
-        let origin = |offset| format!("{}:{}", path.display(), line_at(text.as_bytes(), offset));
-        let invalid = |offset, cause: &str| {
-            ConfigError(format!(
-                "bad suppressions file {}: {}",
-                origin(offset),
-                cause.trim_end()
-            ))
+        let origin = |span: Range<usize>| format!("{}:{}", path.display(), line_at(span.start));
+        let invalid = |span, cause: &str| {
+            let (origin, cause) = (origin(span), cause.trim_end());
+            ConfigError(format!("bad suppressions file {origin}: {cause}"))
         };
-        let malformed = |error: toml::de::Error| {
-            invalid(error.span().map_or(0, |span| span.start), error.message())
-        };
-        let versioned: Versioned = toml::from_str(text).map_err(malformed)?;
-        if let Some(version) = versioned
-            .version
-            .filter(|version| *version.get_ref() != VERSION)
-        {
-            let cause = format!(
-                "it has version {}, and this gpu-guard reads version {VERSION}",
-                version.get_ref()
-            );
-            return Err(invalid(version.span().start, &cause));
+        let malformed = |it: toml::de::Error| invalid(it.span().unwrap_or_default(), it.message());
+        let Versioned { version } = toml::from_str(text).map_err(malformed)?;
+        if let Some(version) = version.filter(|version| *version.get_ref() != VERSION) {
+            let cause =
+                format!("it has version {version}, and this gpu-guard reads version {VERSION}");
+            return Err(invalid(version.span(), &cause));
         }
         let written: Written = toml::from_str(text).map_err(malformed)?;
-        let entries = written
-            .allow
-            .into_iter()
-            .map(|WrittenEntry { frame, reason, max }| {
-                let start = frame.span().start;
-                let frame = frame.get_ref().trim().to_owned();
-                if frame.trim_matches(['*', '?']).is_empty() {
-                    return Err(invalid(
-                        start,
-                        "`frame` would match every stack; name a file, function or library",
-                    ));
-                }
-                if reason.get_ref().trim().is_empty() {
-                    return Err(invalid(
-                        reason.span().start,
-                        "`reason` is empty; say why this is allowed",
-                    ));
-                }
-                Ok(Suppression::new(
-                    frame,
-                    reason.into_inner(),
-                    max,
-                    origin(start),
-                ))
-            });
-        entries.collect::<Result<_, _>>().map(Self)
+        let mut entries = Vec::new();
+        for WrittenEntry { frame, reason, max } in written.allow {
+            let (span, frame) = (frame.span(), frame.get_ref().trim().to_owned());
+            if frame.trim_matches(['*', '?']).is_empty() {
+                let cause = "`frame` would match every stack; name a file, function or library";
+                return Err(invalid(span, cause));
+            }
+            if reason.get_ref().trim().is_empty() {
+                let cause = "`reason` is empty; say why this is allowed";
+                return Err(invalid(reason.span(), cause));
+            }
+            entries.push(Suppression::new(
+                frame,
+                reason.into_inner(),
+                max,
+                origin(span),
+            ));
+        }
+        Ok(Self(entries))
     }
 
     /// The first entry that matches any of the frames.
@@ -188,18 +165,8 @@ impl Suppressions {
 
 fn unreadable(path: &Path, cause: impl fmt::Display) -> ConfigError {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    ConfigError(format!(
-        "cannot read the suppressions file {}: {cause}",
-        path.display()
-    ))
-}
-
-fn line_at(text: &[u8], offset: usize) -> usize {
-    1 + text
-        .iter()
-        .take(offset)
-        .filter(|&&byte| byte == b'\n')
-        .count()
+    let path = path.display();
+    ConfigError(format!("cannot read the suppressions file {path}: {cause}"))
 }
 
 impl Suppression {
@@ -225,11 +192,8 @@ impl Suppression {
 
 impl fmt::Display for Suppression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "the suppression `{}` ({}; {})",
-            self.frame, self.reason, self.origin
-        )
+        let (frame, reason, origin) = (&self.frame, &self.reason, &self.origin);
+        write!(f, "the suppression `{frame}` ({reason}; {origin})")
     }
 }
 
@@ -243,7 +207,8 @@ mod tests {
     const GOOD: &str = "version = 1\n\n[[allow]]\nframe = \"plan.rs:4\"\nreason = \"workspace\"\nmax = \"64 MiB\"\n";
 
     fn parse(text: &str) -> Result<Suppressions, String> {
-        Suppressions::parse(text, Path::new("s.toml")).map_err(|error| error.to_string())
+        Suppressions::decode(text.as_bytes(), Path::new("s.toml"))
+            .map_err(|error| error.to_string())
     }
 
     fn frame(file: &str, line: u32) -> [Frame; 1] {
@@ -270,35 +235,19 @@ mod tests {
 
     #[test]
     fn a_bad_file_gives_its_line_and_the_cause() {
-        for (from, to, expected) in [
-            ("64 MiB", "1,5 GB", "s.toml:6: invalid size `1,5 GB`"),
-            ("\"64 MiB\"", "-1", "s.toml:6: invalid size `-1`"),
-            (
-                "max",
-                "cap",
-                "s.toml:6: unknown field `cap`, expected one of `frame`, `reason`, `max`",
-            ),
-            (
-                "reason = \"workspace\"\n",
-                "",
-                "s.toml:3: missing field `reason`",
-            ),
-            ("workspace", " ", "s.toml:5: `reason` is empty"),
-            (
-                "plan.rs:4",
-                "*",
-                "s.toml:4: `frame` would match every stack",
-            ),
-            (
-                "version = 1",
-                "version = 2\nnew = 1",
-                "s.toml:1: it has version 2",
-            ),
-            ("\"workspace\"", "workspace", "s.toml:5: "),
-        ] {
+        let check = |from, to, expected| {
             let error = parse(&GOOD.replace(from, to)).unwrap_err();
-            assert!(error.contains(expected), "{error}");
-        }
+            assert!(error.contains(&format!("s.toml:{expected}")), "{error}");
+        };
+        check("64 MiB", "1,5 GB", "6: invalid size `1,5 GB`");
+        check("\"64 MiB\"", "-1", "6: invalid size `-1`");
+        let unknown = "6: unknown field `cap`, expected one of `frame`, `reason`, `max`";
+        check("max", "cap", unknown);
+        check("reason = \"workspace\"\n", "", "3: missing field `reason`");
+        check("workspace", " ", "5: `reason` is empty");
+        check("plan.rs:4", "*", "4: `frame` would match every stack");
+        check("version = 1", "version = 2\nnew = 1", "1: it has version 2");
+        check("\"workspace\"", "workspace", "5: ");
     }
 
     proptest! {

@@ -11,7 +11,7 @@ use crate::model::{Layer, Reading, Size, StepId};
 const PERIOD: u64 = 32;
 
 /// This many records are suspicious, and the latest this many give the pace.
-const TELLING_RECORDS: usize = 4;
+const RECENT_RECORDS: usize = 4;
 
 /// A rise has ended once a pause is this many times as long as its usual one.
 const LONG_PAUSE: u64 = 4;
@@ -78,11 +78,7 @@ impl Floors {
 
 impl Rise {
     fn add(&mut self, step: StepId, gain: Size) {
-        if let Some(&(last, _)) = self
-            .recent
-            .back()
-            .filter(|_| self.recent.len() == TELLING_RECORDS)
-        {
+        if let Some(&(last, _)) = self.recent.get(RECENT_RECORDS - 1) {
             let usual = last.0.saturating_sub(self.first.0) / (self.records - 1);
             if step.0.saturating_sub(last.0) > LONG_PAUSE * usual {
                 *self = Self::default();
@@ -93,23 +89,19 @@ impl Rise {
         }
         self.records += 1;
         self.gain += gain;
+        if self.recent.len() == RECENT_RECORDS {
+            self.recent.pop_front();
+        }
         self.recent.push_back((step, gain));
-        self.recent
-            .drain(..self.recent.len().saturating_sub(TELLING_RECORDS));
     }
 
     fn steps_to_name(&self, step: StepId, rules: &Rules) -> Option<u64> {
-        let (earliest, _) = self
-            .recent
-            .front()
-            .filter(|_| self.recent.len() == TELLING_RECORDS)?;
+        let earliest = self.recent.iter().nth_back(RECENT_RECORDS - 1)?.0;
         let steps = step.0.saturating_sub(earliest.0);
-        let pause = steps / (TELLING_RECORDS as u64 - 1);
+        let pause = steps / (RECENT_RECORDS as u64 - 1);
         // Old records from the set-up must not make a young rise look old.
-        let age = step
-            .0
-            .saturating_sub(self.first.0)
-            .min(self.records.saturating_mul(pause));
+        let age = step.0.saturating_sub(self.first.0);
+        let age = age.min(self.records.saturating_mul(pause));
         let gain: Size = self.recent.iter().skip(1).map(|it| it.1).sum();
         let for_threshold = steps.saturating_mul(rules.threshold().get()) / gain.get();
         let for_gains = pause.saturating_mul(GAINS_IN_A_WINDOW);

@@ -77,12 +77,8 @@ impl Lookout {
         } else if step < self.pause_until {
             alarms.extend(of_totals.into_iter().filter(|_| !is_accounted_for()));
         } else if let Some(steps) = grown_over {
-            self.open(
-                step,
-                steps.saturating_add(1).saturating_mul(MARGIN),
-                judge,
-                of_totals,
-            );
+            let steps = steps.saturating_add(1).saturating_mul(MARGIN);
+            self.open(step, steps, judge, of_totals);
         } else if judge.rules().applies(Check::Leak)
             && let Some(steps) = steps_to_name
         {
@@ -112,12 +108,8 @@ impl Lookout {
         alarms.extend(held_back.into_iter().flat_map(|it| it.held_back));
         // A site that gained while the totals stood still only took the place of another.
         if self.floors.end_rise() {
-            alarms.extend(
-                judge
-                    .look_back()
-                    .into_iter()
-                    .filter(|it| it.place.is_drivers()),
-            );
+            let of_window = judge.look_back().into_iter();
+            alarms.extend(of_window.filter(|it| it.place.is_drivers()));
         }
         let steps = step.0.saturating_sub(self.window_start.unwrap_or(step).0) + 1;
         let pause = steps.saturating_mul(WINDOWS_IN_A_PAUSE).max(step.0);

@@ -95,18 +95,18 @@ pub(crate) fn site_frames<'a>(
 
 /// The frames that a list names a site by: the user's. Where the user has none, they are those of the
 /// libraries that asked for the memory, without the layers that every allocation passes through.
-pub(crate) fn telling_frames<'a>(
+pub(crate) fn naming_frames<'a>(
     frames: impl IntoIterator<Item = &'a Frame> + Copy,
 ) -> Vec<&'a Frame> {
-    let is_telling = |frame: &&Frame| match frame.library.as_deref() {
+    let names_the_site = |frame: &&Frame| match frame.library.as_deref() {
         None => true,
         Some(library) => {
             frame.file.is_some() && frameworks::with(Fact::Forwards).all(|it| it != library)
         }
     };
     let mut frames = site_frames(frames);
-    if frames.iter().any(is_telling) {
-        frames.retain(is_telling);
+    if frames.iter().any(names_the_site) {
+        frames.retain(names_the_site);
     }
     frames
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::engine::keepers::{self, Graph, LineId, Node, NodeId, Question, Ranked};
+use crate::engine::keepers::{self, Classifier, Graph, LineId, Node, NodeId, Ranked};
 use crate::model::frameworks::{Fact, is_copy};
 use crate::model::{
     Frame, Frames, Held, Keeper, KeeperKind, Layer, Place, SiteKey, Size, StackId, StepId, Symbols,
@@ -173,7 +173,7 @@ impl<'a> Suspects<'a> {
     }
 }
 
-impl Question for Suspects<'_> {
+impl Classifier for Suspects<'_> {
     /// A framework's handle says nothing of the size of what it stands for, so each counts as one.
     fn weight(&mut self, node: &Node) -> u64 {
         if self.is_indirect {

@@ -35,88 +35,78 @@ pub(crate) fn no_steady_step(name: &str, judge: &Judge) -> Notice {
         _ if judge.rules().rule == Rule::NoGrowth && first == 3 => "Run at least 3 steps",
         _ => "Run more steps, or shorten the warm-up",
     };
-    let message = format!(
+    NoticeKind::NoSteadyStep.saying(format!(
         "`{name}` judged nothing: it ran {ran}, and judging starts at step {first}. {remedy}"
-    );
-    NoticeKind::NoSteadyStep.saying(message)
+    ))
 }
 
 pub(crate) fn unused_warm_up(name: &str) -> Notice {
-    let message = format!(
+    NoticeKind::NoSteadyStep.saying(format!(
         "nothing was judged after the warm-up `{name}`. Run a `#[steady_state]` function or loop after \
          it, in the same `#[guarded]` call or on the same thread"
-    );
-    NoticeKind::NoSteadyStep.saying(message)
+    ))
 }
 
 pub(crate) fn no_guard(test: &str) -> Notice {
-    let message = format!(
+    NoticeKind::NoSteadyStep.saying(format!(
         "`{test}` judged nothing: no guard ran in it. Put `#[steady_state]` on its loop or on the step \
          function that it calls"
-    );
-    NoticeKind::NoSteadyStep.saying(message)
+    ))
 }
 
 /// `cuda` says why the driver shows nothing.
 pub(crate) fn nothing_watched(name: &str, cuda: &str) -> Notice {
-    let message = format!(
+    NoticeKind::NothingWatched.saying(format!(
         "`{name}` had nothing to watch: {cuda}, and no other source sees the memory that it judges. To \
          judge a CPU run, add `#[global_allocator] static HEAP: gpu_guard::Heap = gpu_guard::Heap::system();`"
-    );
-    NoticeKind::NothingWatched.saying(message)
+    ))
 }
 
 pub(crate) fn unjudged_thread(name: &str, thread: &Worker, block: &Block) -> Notice {
-    let message = format!(
+    NoticeKind::UnjudgedThread.saying(format!(
         "thread `{thread}` allocated {} on {} during a step of `{name}`, which does not judge it. If it \
          works for the step, adopt it with `gpu_guard::Adopter`, or use `#[guarded_test]` or \
          `threads = \"all\"`; if not, `threads = \"current\"` silences this",
         block.size, block.place
-    );
-    NoticeKind::UnjudgedThread.saying(message)
+    ))
 }
 
 pub(crate) fn no_cupti(why: &impl Display) -> Notice {
-    let message = format!(
+    NoticeKind::NoCupti.saying(format!(
         "{why}. Until then only the counters of the driver's pool are watched. They show growth and \
          spikes of `cuMemAllocAsync` memory, but no backtraces, no single allocations for `strict`, and \
          no `cuMemAlloc`, pinned or managed memory"
-    );
-    NoticeKind::NoCupti.saying(message)
+    ))
 }
 
 pub(crate) fn shared_counters(name: &str) -> Notice {
-    let message = format!(
+    NoticeKind::NoCupti.saying(format!(
         "`{name}` does not judge the driver: without CUPTI there is one total for the process, and other \
          guards or tasks run beside this one. Use `#[guarded_test]`, or `threads = \"all\"` to judge that total"
-    );
-    NoticeKind::NoCupti.saying(message)
+    ))
 }
 
 pub(crate) fn blind_counters(name: &str) -> Notice {
-    let message = format!(
+    NoticeKind::NoCupti.saying(format!(
         "`{name}` is blind to the GPU: it watches the counters of the driver's pool, and the program \
          has taken nothing from that pool. Memory from `cuMemAlloc` or `cudaMalloc`, and any on a device \
          that has no pool, is seen only through CUPTI, with `watch = \"auto\"`"
-    );
-    NoticeKind::NoCupti.saying(message)
+    ))
 }
 
 pub(crate) fn unused_suppression(entry: &impl Display) -> Notice {
-    let message = format!(
+    NoticeKind::UnusedSuppression.saying(format!(
         "{entry} excused nothing. Remove it, or check its pattern against a report's frames"
-    );
-    NoticeKind::UnusedSuppression.saying(message)
+    ))
 }
 
 pub(crate) fn over_allowance(name: &str, exemption: &Exemption, place: Place) -> Notice {
-    let message = format!(
+    NoticeKind::OverAllowance.saying(format!(
         "what `{}` holds on {place} has reached the {} of its `allow_up_to`, so `{name}` judges \
          its further blocks like any others",
         exemption.reason,
         exemption.limit.unwrap_or_default()
-    );
-    NoticeKind::OverAllowance.saying(message)
+    ))
 }
 
 pub(crate) fn hook_panicked(name: &str, gauge: Option<Source>) -> Notice {
@@ -126,11 +116,10 @@ pub(crate) fn hook_panicked(name: &str, gauge: Option<Source>) -> Notice {
 }
 
 pub(crate) fn tracker_replaced(name: &str, tracker: &str) -> Notice {
-    let message = format!(
+    NoticeKind::TrackerReplaced.saying(format!(
         "the tracker `{tracker}` was dropped and made anew while `{name}` ran, so what it held by then \
          counts as freed. Make it, or its adapter's `watch`, once, outside all the loops"
-    );
-    NoticeKind::TrackerReplaced.saying(message)
+    ))
 }
 
 pub(crate) fn lost_event() -> Notice {

@@ -66,80 +66,72 @@ impl OutOfMemory {
         symbols: &dyn Symbols,
         palette: Palette,
     ) -> String {
-        let Self {
-            request,
-            place,
-            step,
-            ..
-        } = self;
-        let when = match *step {
+        let (request, place, step) = (self.request, self.place, self.step);
+        let when = match step {
             StepId::BETWEEN => "between steps".to_owned(),
             StepId(number) => format!("step {number}"),
         };
         let headline = format!("out of memory on {place}: {request} requested (`{guard}`, {when})");
-        let mut lines = vec![format!(
-            "{} {}",
-            palette.paint(Emphasis::Error, "gpu-guard:"),
-            palette.paint(Emphasis::Strong, headline)
-        )];
-        let frames = symbols.frames(self.stack);
-        let line = Frame::to_blame(&frames);
-        lines.extend(
-            line.map(|frame| format!("  {} {frame}", palette.paint(Emphasis::Gutter, "-->"))),
+        let headline = palette.strong(headline);
+        let mut lines = vec![format!("{} {headline}", palette.label(true))];
+        let (frames, arrow) = (
+            symbols.frames(self.stack),
+            palette.paint(Emphasis::Gutter, "-->"),
         );
+        lines.extend(Frame::to_blame(&frames).map(|frame| format!("  {arrow} {frame}")));
 
         let mut note = |label, text: &str| lines.push(annotation(2, label, text, palette));
         let free = self.memory.map(|it| format!("{} of {}", it.free, it.total));
         note("free", free.as_deref().unwrap_or("unknown"));
-        if let Some(limit) = self.limit() {
-            note("limit", &limit);
+        match self.refusal {
+            Some(Refusal::Cap { in_use, cap }) => {
+                note("limit", &format!("{cap}, with {in_use} in use"))
+            }
+            Some(Refusal::Fragmented { free, largest }) => {
+                let text =
+                    format!("the pool has {free} free, but its largest free block is {largest}");
+                note("limit", &text);
+            }
+            None => {}
         }
         note("this process", &self.this_process());
         if self.unlent > Size::ZERO {
-            note(
-                "pools",
-                &format!("{} is free between their buffers", self.unlent),
-            );
+            let text = format!("{} is free between their buffers", self.unlent);
+            note("pools", &text);
         }
         if place.memory == Memory::Device {
             note("other processes", &self.other_processes());
         }
         for leak in leaks {
-            let since = leak.leak.map_or(1, |it| it.since_step);
-            note(
-                "leak",
-                &format!("{}, since step {since}; {} so far", Brief(leak), leak.bytes),
-            );
+            let (since, bytes) = (leak.leak.map_or(1, |it| it.since_step), leak.bytes);
+            let text = format!("{}, since step {since}; {bytes} so far", Brief(leak));
+            note("leak", &text);
         }
-        note(
-            "help",
-            if leaks.is_empty() {
-                self.help()
-            } else {
-                "fix the leak first"
-            },
-        );
+        match leaks {
+            [] => note("help", self.help()),
+            _ => note("help", "fix the leak first"),
+        }
 
         let sites = self.largest_sites(symbols);
         if !sites.is_empty() {
-            lines.push(palette.paint(Emphasis::Strong, "largest sites:"));
+            lines.push(palette.strong("largest sites:"));
             lines.extend(sites);
         }
         if !frames.is_empty() {
-            let mut text = palette.paint(Emphasis::Strong, "backtrace:") + "\n";
+            let mut text = palette.strong("backtrace:") + "\n";
             let _ = backtrace(&mut text, &frames.to_vec());
             lines.push(text.trim_end().to_owned());
         }
         lines.join("\n")
     }
 
-    /// What has a backtrace.
+    /// The sites that have a backtrace.
+    fn named_sites(&self) -> impl Iterator<Item = &(StackId, Held)> {
+        self.sites.iter().filter(|it| it.0 != StackId::NONE)
+    }
+
     fn in_sites(&self) -> Size {
-        let sites = self
-            .sites
-            .iter()
-            .filter(|(stack, _)| *stack != StackId::NONE);
-        sites.map(|(_, held)| held.bytes).sum()
+        self.named_sites().map(|(_, held)| held.bytes).sum()
     }
 
     fn this_process(&self) -> String {
@@ -148,9 +140,9 @@ impl OutOfMemory {
             return format!("its sites hold {in_sites}; how much no site accounts for is unknown");
         };
         let idle = self.pool_idle.filter(|&idle| idle > Size::ZERO);
-        let idle = idle
-            .map(|idle| format!("{idle} idle in the driver's pool, "))
-            .unwrap_or_default();
+        let idle = idle.map_or(String::new(), |it| {
+            format!("{it} idle in the driver's pool, ")
+        });
         format!(
             "{own}, of which its sites hold {in_sites}; no site accounts for {}: {idle}the context, \
              loaded kernels, rounding and blocks from before the guard",
@@ -159,27 +151,17 @@ impl OutOfMemory {
     }
 
     fn other_processes(&self) -> String {
-        match (self.others.as_deref(), self.own) {
-            (None, _) | (Some([]), None) => "unknown, since NVML does not list them".to_owned(),
-            (Some([]), _) => "none".to_owned(),
-            (Some(others), Some(_)) => others.join("; "),
-            (Some(others), None) => {
-                format!(
-                    "{}. NVML does not know this process by its id, so it may be one of these",
-                    others.join("; ")
-                )
-            }
+        match (
+            self.others.as_ref().map(|it| it.join("; ")).as_deref(),
+            self.own,
+        ) {
+            (None, _) | (Some(""), None) => "unknown, since NVML does not list them".to_owned(),
+            (Some(""), _) => "none".to_owned(),
+            (Some(others), Some(_)) => others.to_owned(),
+            (Some(others), None) => format!(
+                "{others}. NVML does not know this process by its id, so it may be one of these"
+            ),
         }
-    }
-
-    /// What refused, if it was not the device.
-    fn limit(&self) -> Option<String> {
-        Some(match self.refusal? {
-            Refusal::Cap { in_use, cap } => format!("{cap}, with {in_use} in use"),
-            Refusal::Fragmented { free, largest } => {
-                format!("the pool has {free} free, but its largest free block is {largest}")
-            }
-        })
     }
 
     fn help(&self) -> &'static str {
@@ -196,10 +178,9 @@ impl OutOfMemory {
             return "free what the largest sites hold, or use a smaller batch";
         };
         // With this process among them, only what exceeds its sites can be the others'.
-        let others = if self.own.is_some() {
-            self.others_hold
-        } else {
-            self.others_hold - self.in_sites()
+        let others = match self.own {
+            Some(_) => self.others_hold,
+            None => self.others_hold - self.in_sites(),
         };
         if self.request > total {
             "the request is larger than all of that memory: check how its size is computed, or work in chunks"
@@ -216,19 +197,12 @@ impl OutOfMemory {
     }
 
     fn largest_sites(&self, symbols: &dyn Symbols) -> Vec<String> {
-        let named = self
-            .sites
-            .iter()
-            .filter(|(stack, _)| *stack != StackId::NONE);
-        let named: Vec<_> = named
-            .map(|&(stack, held)| (symbols.frames(stack), held))
-            .collect();
-        let mut sites = FxHashMap::<Vec<&Frame>, Held>::default();
-        for (frames, held) in &named {
-            // Callers further out would only split one line's blocks into look-alike entries.
-            let site = sites
-                .entry(site_frames(frames).into_iter().take(2).collect())
-                .or_default();
+        // Callers further out would only split one line's blocks into look-alike entries.
+        let mut sites = FxHashMap::<Vec<Frame>, Held>::default();
+        for &(stack, held) in self.named_sites() {
+            let frames = symbols.frames(stack);
+            let key = site_frames(&frames).into_iter().take(2).cloned().collect();
+            let site = sites.entry(key).or_default();
             site.bytes += held.bytes;
             site.blocks += held.blocks;
         }
@@ -239,12 +213,8 @@ impl OutOfMemory {
         let mut sites: Vec<_> = described.collect();
         sites.sort_by(|a, b| (Reverse(a.0.bytes), &a.1).cmp(&(Reverse(b.0.bytes), &b.1)));
         let (shown, rest) = sites.split_at(sites.len().min(MOST_SITES));
-        let shown = shown.iter().map(|(held, at)| {
-            format!(
-                "   {} in {} at {at}",
-                held.bytes,
-                plural(held.blocks, "block")
-            )
+        let shown = shown.iter().map(|(Held { bytes, blocks }, at)| {
+            format!("   {bytes} in {} at {at}", plural(*blocks, "block"))
         });
         let rest = further_sites(rest.iter().map(|(held, _)| held.bytes));
         shown.chain(rest).collect()
@@ -332,20 +302,12 @@ backtrace:
 
     #[test]
     fn what_nvml_cannot_tell_is_unknown() {
-        let in_container = OutOfMemory {
-            own: None,
-            ..crowded()
-        };
+        let mut in_container = crowded();
+        in_container.own = None;
         assert!(in_container.this_process().ends_with("is unknown"));
-        assert!(
-            in_container
-                .other_processes()
-                .contains("may be one of these")
-        );
-        let unlisted = OutOfMemory {
-            others: Some(Vec::new()),
-            ..in_container
-        };
-        assert!(unlisted.other_processes().starts_with("unknown"));
+        let others = in_container.other_processes();
+        assert!(others.contains("may be one of these"));
+        in_container.others = Some(Vec::new());
+        assert!(in_container.other_processes().starts_with("unknown"));
     }
 }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{SiteKey, SiteUsage, StackId, Symbols, telling_frames};
+use crate::model::{SiteKey, SiteUsage, StackId, Symbols, naming_frames};
 
 /// So that a report stays small, the sites after this many are told apart only by their innermost line.
 const MOST_SITES: usize = 1000;
@@ -24,7 +24,7 @@ pub(crate) fn sites(stacks: Vec<(StackId, SiteUsage)>, symbols: &dyn Symbols) ->
             true => symbols.frames(stack),
             false => symbols.frames_once(stack),
         };
-        let line = SiteKey::of(telling_frames(&frames).first().copied());
+        let line = SiteKey::of(naming_frames(&frames).first().copied());
         Group {
             stack,
             site: SiteKey::of(&frames),
@@ -40,26 +40,16 @@ pub(crate) fn sites(stacks: Vec<(StackId, SiteUsage)>, symbols: &dyn Symbols) ->
     let mut sources = FxHashMap::default();
     let named = sites.into_iter().map(|site| (site, MOST_FRAMES));
     let named = named.chain(small.into_iter().map(|site| (site, 1)));
-    let named = named.map(
-        |(
-            Group {
-                stack, mut usage, ..
-            },
-            most,
-        )| {
-            let frames = symbols.frames(stack);
-            usage.frames = telling_frames(&frames)
-                .into_iter()
-                .take(most)
-                .cloned()
-                .collect();
-            usage.source = usage.location().and_then(|frame| {
-                let source = sources.entry(frame.clone());
-                source.or_insert_with(|| symbols.source_line(frame)).clone()
-            });
-            usage
-        },
-    );
+    let named = named.map(|(group, most)| {
+        let (mut usage, frames) = (group.usage, symbols.frames(group.stack));
+        let frames = naming_frames(&frames).into_iter().take(most);
+        usage.frames = frames.cloned().collect();
+        usage.source = usage.location().and_then(|frame| {
+            let source = sources.entry(frame.clone());
+            source.or_insert_with(|| symbols.source_line(frame)).clone()
+        });
+        usage
+    });
     let mut sites: Vec<_> = named.collect();
     sites.sort_by_key(SiteUsage::order);
     sites

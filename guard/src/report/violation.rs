@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use crate::model::{Check, Frame, Keeper, Place, Reach, Size, Source, site_frames, telling_frames};
+use crate::model::{Check, Frame, Keeper, Place, Reach, Size, Source, naming_frames, site_frames};
 
 /// A check that a step failed. It prints like a compiler error.
 #[derive(Clone, Debug, PartialEq)]
@@ -128,7 +128,7 @@ impl Site {
         Frame::to_blame(&self.frames)
     }
 
-    pub(crate) fn telling_frames(&self) -> Vec<&Frame> {
-        telling_frames(&self.frames)
+    pub(crate) fn naming_frames(&self) -> Vec<&Frame> {
+        naming_frames(&self.frames)
     }
 }

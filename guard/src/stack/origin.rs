@@ -58,19 +58,20 @@ fn by_path(file: &Path) -> Option<String> {
         }
         ["library", "std" | "core" | "alloc" | "test", "src", ..] => Some(STD.to_owned()),
         ["registry", "src", _, package, ..] | ["vendor", package, "src", ..] => {
-            let version = package.match_indices('-').map(|(at, _)| at).find(|&at| {
-                package[at + 1..]
-                    .split_once('.')
-                    .is_some_and(|(major, _)| major.parse::<u64>().is_ok())
-            });
+            let starts_version = |&at: &usize| {
+                let major = package[at + 1..].split_once('.');
+                major.is_some_and(|(major, _)| major.parse::<u64>().is_ok())
+            };
+            let version = package
+                .match_indices('-')
+                .map(|it| it.0)
+                .find(starts_version);
             Some(package[..version.unwrap_or(package.len())].to_owned())
         }
-        ["git", "checkouts", repository, ..] => Some(
-            repository
-                .rsplit_once('-')
-                .map_or(repository, |(name, _hash)| name)
-                .to_owned(),
-        ),
+        ["git", "checkouts", repository, ..] => {
+            let (name, _hash) = repository.rsplit_once('-').unwrap_or((repository, ""));
+            Some(name.to_owned())
+        }
         [package, "src", ..] if frameworks::is_known_crate(package) => Some(package.to_owned()),
         _ => None,
     })
@@ -108,9 +109,9 @@ pub(super) fn mark_dependencies(frames: &mut [Frame]) {
 /// Removes what the guard itself adds to a stack: the frames that capture it, and the closure in
 /// which an attribute runs a function's body.
 pub(super) fn tidy(frames: Vec<Frame>) -> Vec<Frame> {
-    let is_capturing = |frame: &Frame| {
+    let is_capturing = |it: &Frame| {
         matches!(
-            frame.library.as_deref(),
+            it.library.as_deref(),
             Some(GUARD | "backtrace" | "libcupti")
         )
     };
@@ -121,24 +122,18 @@ pub(super) fn tidy(frames: Vec<Frame>) -> Vec<Frame> {
     let is_cupti = |frame: &Frame| frame.library.as_deref() == Some("libcupti");
     // Frames of std lie among the guard's, so the last frame of the way in is what counts.
     let is_inner = |frame: &&Frame| is_capturing(frame) || frame.library.as_deref() == Some(STD);
-    let entry = frames
-        .iter()
-        .position(|frame| is_shim(frame) || is_cupti(frame));
+    let entry = frames.iter().position(|it| is_shim(it) || is_cupti(it));
     let entry = entry.or_else(|| {
         let inner = frames.iter().take_while(is_inner).count();
         frames[..inner].iter().rposition(is_capturing)
     });
-    let inside_allocator = entry.map_or(0, |entry| entry + 1);
+    let outside = frames.into_iter().skip(entry.map_or(0, |entry| entry + 1));
     let mut tidied: Vec<Frame> = Vec::new();
     let mut body: Option<usize> = None;
     let mut in_attribute = false;
-    for frame in frames
-        .into_iter()
-        .skip(inside_allocator)
-        .skip_while(is_capturing)
-    {
+    for frame in outside.skip_while(is_capturing) {
         if !frame.is_users() {
-            in_attribute |= is_attributes_call(&frame);
+            in_attribute |= is_call_by_attribute(&frame);
         } else if let Some(body) =
             body.filter(|&body| in_attribute && tidied[body].file == frame.file)
         {
@@ -153,7 +148,7 @@ pub(super) fn tidy(frames: Vec<Frame>) -> Vec<Frame> {
     tidied
 }
 
-fn is_attributes_call(frame: &Frame) -> bool {
+fn is_call_by_attribute(frame: &Frame) -> bool {
     frame.library.as_deref() == Some(GUARD) && frame.function.contains("run_body")
 }
 
@@ -161,54 +156,44 @@ fn is_attributes_call(frame: &Frame) -> bool {
 mod tests {
     use super::*;
 
+    /// The library of a frame in that file, or `user`.
+    fn of_file(function: &str, file: &str) -> String {
+        library(function, Some(Path::new(file)), None).unwrap_or("user".into())
+    }
+
+    fn in_registry(file: &str) -> String {
+        format!("/home/a/.cargo/registry/src/index-1949/{file}")
+    }
+
     #[test]
     fn files_are_told_by_their_path() {
-        for (file, expected) in [
-            (
-                "/home/a/.cargo/registry/src/index-1949/candle-core-0.11.1/src/op.rs",
-                Some("candle-core"),
-            ),
-            (
-                "/c/registry/src/index-1949/md-5-0.10.0-pre.1/src/lib.rs",
-                Some("md-5"),
-            ),
-            (
-                "/home/a/.cargo/git/checkouts/burn-178c/9f2/crates/x/src/lib.rs",
-                Some("burn"),
-            ),
-            ("/rustc/5980/library/alloc/src/vec/mod.rs", Some("std")),
-            ("/work/app/vendor/half/src/lib.rs", Some("half")),
-            ("/home/a/candle/candle-nn/src/optim.rs", Some("candle-nn")),
-            (
-                "/home/a/candle/candle-examples/examples/mnist/main.rs",
-                None,
-            ),
-            ("/home/a/rust/trainer/src/alloc.rs", None),
-            (
-                "/c/registry/src/index-1949/gpu-guard-tch-0.1.0/src/lib.rs",
-                Some("gpu-guard"),
-            ),
-        ] {
-            assert_eq!(
-                library("alloc<f32>", Some(Path::new(file)), None).as_deref(),
-                expected,
-                "{file}"
-            );
-        }
+        let of = |file: &str| of_file("alloc<f32>", file);
+        assert_eq!(
+            of(&in_registry("candle-core-0.11.1/src/op.rs")),
+            "candle-core"
+        );
+        assert_eq!(of(&in_registry("md-5-0.10.0-pre.1/src/lib.rs")), "md-5");
+        assert_eq!(of(&in_registry("gpu-guard-tch-0.1.0/src/lib.rs")), GUARD);
+        let checkout = "/home/a/.cargo/git/checkouts/burn-178c/9f2/crates/x/src/lib.rs";
+        assert_eq!(of(checkout), "burn");
+        assert_eq!(of("/rustc/5980/library/alloc/src/vec/mod.rs"), "std");
+        assert_eq!(of("/work/app/vendor/half/src/lib.rs"), "half");
+        assert_eq!(of("/home/a/candle/candle-nn/src/optim.rs"), "candle-nn");
+        assert_eq!(
+            of("/home/a/candle/candle-examples/examples/mnist/main.rs"),
+            "user"
+        );
+        assert_eq!(of("/home/a/rust/trainer/src/alloc.rs"), "user");
     }
 
     #[test]
     fn a_frame_of_cpp_is_never_the_users() {
-        for (file, expected) in [
-            ("/usr/include/c++/12/bits/invoke.h", "std"),
-            (
-                "/c/registry/src/index-1949/torch-sys-0.24.0/libtch/api.cpp",
-                "torch-sys",
-            ),
-        ] {
-            let found = library("invoke<hook()::lambda>", Some(Path::new(file)), None);
-            assert_eq!(found.as_deref(), Some(expected));
-        }
+        let of = |file: &str| of_file("invoke<hook()::lambda>", file);
+        assert_eq!(of("/usr/include/c++/12/bits/invoke.h"), "std");
+        assert_eq!(
+            of(&in_registry("torch-sys-0.24.0/libtch/api.cpp")),
+            "torch-sys"
+        );
     }
 
     #[test]
@@ -233,28 +218,14 @@ mod tests {
 
     #[test]
     fn without_files_functions_are_told_by_their_crate() {
-        for (function, expected) in [
-            (
-                "<T as alloc::vec::spec_from_elem::SpecFromElem>::from_elem",
-                Some("std"),
-            ),
-            (
-                "<cudarc::driver::CudaSlice<T> as core::clone::Clone>::clone",
-                Some("cudarc"),
-            ),
-            ("gpu_guard::sources::admit", Some("gpu-guard")),
-            ("gpu_guard_wgpu::device::note", Some("gpu-guard")),
-            (
-                "wgpu_core::device::Device::create_buffer",
-                Some("wgpu-core"),
-            ),
-            ("trainer::Model::forward", None),
-        ] {
-            assert_eq!(
-                library(function, None, None).as_deref(),
-                expected,
-                "{function}"
-            );
-        }
+        let of = |function| library(function, None, None).unwrap_or("user".into());
+        let of_std = "<T as alloc::vec::spec_from_elem::SpecFromElem>::from_elem";
+        assert_eq!(of(of_std), "std");
+        let of_cudarc = "<cudarc::driver::CudaSlice<T> as core::clone::Clone>::clone";
+        assert_eq!(of(of_cudarc), "cudarc");
+        assert_eq!(of("gpu_guard::sources::admit"), "gpu-guard");
+        assert_eq!(of("gpu_guard_wgpu::device::note"), "gpu-guard");
+        assert_eq!(of("wgpu_core::device::Device::create_buffer"), "wgpu-core");
+        assert_eq!(of("trainer::Model::forward"), "user");
     }
 }

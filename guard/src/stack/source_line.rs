@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::path::Path;
 
 use crate::model::Frame;
 
@@ -15,26 +14,14 @@ const SHORTEST_TAIL: usize = 3;
 /// The text of the frame's line. A program that was built elsewhere finds its files by the tail of
 /// their path, under the working directory.
 pub(super) fn read(frame: &Frame) -> Option<String> {
-    let file = frame
-        .file
-        .as_deref()
-        .filter(|file| file.extension().is_some_and(|it| it == "rs"))?;
+    let (file, index) = (frame.file.as_deref()?, frame.line?.checked_sub(1)?);
+    file.extension().filter(|&extension| extension == "rs")?;
     let mut parts = file.components();
     let tails = std::iter::from_fn(|| parts.next().map(|_| parts.as_path()));
     let tails = tails.take_while(|tail| tail.components().count() >= SHORTEST_TAIL);
-    let found: &Path = std::iter::once(file)
-        .chain(tails)
-        .find(|path| path.is_file())?;
+    let found = [file].into_iter().chain(tails).find(|it| it.is_file())?;
     let reader = BufReader::new(File::open(found).ok()?.take(LARGEST_FILE));
-    let bytes = reader
-        .split(b'\n')
-        .nth(frame.line?.checked_sub(1)? as usize)?
-        .ok()?;
-    Some(
-        String::from_utf8_lossy(&bytes)
-            .trim_end()
-            .chars()
-            .take(LONGEST_LINE)
-            .collect(),
-    )
+    let bytes = reader.split(b'\n').nth(index as usize)?.ok()?;
+    let line = String::from_utf8_lossy(&bytes);
+    Some(line.trim_end().chars().take(LONGEST_LINE).collect())
 }

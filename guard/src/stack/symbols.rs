@@ -10,21 +10,18 @@ pub(super) type ReturnAddress = usize;
 /// The calls that were inlined at an address, and then the function that holds it.
 pub(super) fn resolve(address: ReturnAddress) -> Vec<Frame> {
     let binary = Binary::holding(address);
-    let shared = binary
-        .as_ref()
-        .and_then(|binary| origin::system_library(&binary.name));
+    let name = binary.as_ref().map(|binary| &*binary.name);
+    let shared = name.and_then(origin::system_library);
     let mut frames = Vec::new();
     // These libraries are huge and have no debug information: the loader knows as much.
     if shared.is_none() {
         backtrace::resolve(address as *mut _, |symbol| {
-            let Some(name) = symbol.name() else { return };
-            let (function, file) = (format!("{name:#}"), symbol.filename());
+            let Some(function) = symbol.name() else {
+                return;
+            };
+            let (function, file) = (format!("{function:#}"), symbol.filename());
             frames.push(Frame {
-                library: origin::library(
-                    &function,
-                    file,
-                    binary.as_ref().map(|binary| &*binary.name),
-                ),
+                library: origin::library(&function, file, name),
                 function: without_generics(function),
                 file: file.map(normalised),
                 line: symbol.lineno().filter(|&line| line > 0),
@@ -35,11 +32,7 @@ pub(super) fn resolve(address: ReturnAddress) -> Vec<Frame> {
     if frames.is_empty() {
         let library = shared.unwrap_or(origin::UNKNOWN).to_owned();
         let function = match binary {
-            Some(Binary {
-                symbol: Some(symbol),
-                ..
-            }) => symbol,
-            Some(Binary { name, offset, .. }) => format!("{name}+{offset:#x}"),
+            Some(it) => it.symbol.unwrap_or(format!("{}+{:#x}", it.name, it.offset)),
             None => format!("{address:#x}"),
         };
         frames.push(Frame {
@@ -53,9 +46,9 @@ pub(super) fn resolve(address: ReturnAddress) -> Vec<Frame> {
 
 /// An inlined function's bare name comes with its type arguments, which can run to pages.
 fn without_generics(mut function: String) -> String {
-    if let Some((name, _)) = function
-        .split_once('<')
-        .filter(|(name, _)| !name.is_empty() && !name.contains("::"))
+    if let Some((name, _)) = function.split_once('<')
+        && !name.is_empty()
+        && !name.contains("::")
     {
         function.truncate(name.len());
     }

@@ -43,34 +43,45 @@ fn read_some(_: u64, _: &mut [u8]) -> io::Result<usize> {
     Err(io::Error::other("only Linux has `process_vm_readv`"))
 }
 
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+type ProgramHeader = libc::Elf64_Phdr;
+#[cfg(all(target_os = "linux", target_pointer_width = "32"))]
+type ProgramHeader = libc::Elf32_Phdr;
+
+/// Visits the loaded program and libraries for as long as `visit` returns true.
+#[cfg(target_os = "linux")]
+pub(crate) fn each_library<F: FnMut(&libc::dl_phdr_info, &[ProgramHeader]) -> bool>(mut visit: F) {
+    unsafe extern "C" fn call<F: FnMut(&libc::dl_phdr_info, &[ProgramHeader]) -> bool>(
+        library: *mut libc::dl_phdr_info,
+        _: usize,
+        visit: *mut libc::c_void,
+    ) -> libc::c_int {
+        // SAFETY: the loader passes a valid record of that many headers, and the pointer that it was given.
+        unsafe {
+            let headers =
+                std::ptr::slice_from_raw_parts((*library).dlpi_phdr, (*library).dlpi_phnum.into());
+            (!(*visit.cast::<F>())(&*library, headers.as_ref().unwrap_or_default())).into()
+        }
+    }
+    // SAFETY: `visit` outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(call::<F>), (&raw mut visit).cast()) };
+}
+
 /// The writable segments of the program or library that this crate is part of: Rust's statics.
 #[cfg(target_os = "linux")]
 pub(crate) fn statics() -> Vec<Range<u64>> {
     static OURS: std::sync::atomic::AtomicU8 = std::sync::atomic::AtomicU8::new(0);
-
-    unsafe extern "C" fn visit(
-        library: *mut libc::dl_phdr_info,
-        _: usize,
-        found: *mut libc::c_void,
-    ) -> libc::c_int {
-        // SAFETY: the loader passes a valid record, and the pointer that it was given below.
-        let (library, found) = unsafe { (&*library, &mut *found.cast::<Vec<Range<u64>>>()) };
+    let mut found: Vec<Range<u64>> = Vec::new();
+    each_library(|library, headers| {
         found.clear();
-        for index in 0..library.dlpi_phnum.into() {
-            // SAFETY: the record describes that many program headers.
-            let header = unsafe { &*library.dlpi_phdr.add(index) };
+        for header in headers {
             if header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_W != 0 {
                 let start = library.dlpi_addr.wrapping_add(header.p_vaddr);
                 found.push(start as _..(start + header.p_memsz) as _);
             }
         }
-        let ours = OURS.as_ptr() as u64;
-        found.iter().any(|segment| segment.contains(&ours)).into()
-    }
-
-    let mut found = Vec::new();
-    // SAFETY: `found` outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut found).cast()) };
+        !found.iter().any(|it| it.contains(&(OURS.as_ptr() as u64)))
+    });
     found
 }
 
@@ -117,11 +128,7 @@ mod tests {
         };
         let mut words = vec![7; 3 * page];
         read(start, &mut words).unwrap();
-        assert_eq!(
-            words,
-            [usize::MAX, 0, usize::MAX]
-                .map(|it| vec![it; page])
-                .concat()
-        );
+        let expected = [usize::MAX, 0, usize::MAX].map(|it| vec![it; page]);
+        assert_eq!(words, expected.concat());
     }
 }

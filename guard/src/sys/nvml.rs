@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 use nvml_wrapper::{Device, Nvml};
 
 use crate::model::Size;
@@ -60,14 +61,11 @@ fn processes(device: &Device<'_>) -> Option<BTreeMap<u32, Option<Size>>> {
         device.running_graphics_processes().unwrap_or_default(),
         device.mps_running_compute_processes().unwrap_or_default(),
     ];
-    Some(merge(lists.map(|list| {
-        list.into_iter()
-            .map(|process| match process.used_gpu_memory {
-                UsedGpuMemory::Used(bytes) => (process.pid, Some(bytes.into())),
-                UsedGpuMemory::Unavailable => (process.pid, None),
-            })
-            .collect()
-    })))
+    let bytes = |process: ProcessInfo| match process.used_gpu_memory {
+        UsedGpuMemory::Used(bytes) => (process.pid, Some(bytes.into())),
+        UsedGpuMemory::Unavailable => (process.pid, None),
+    };
+    Some(merge(lists.map(|it| it.into_iter().map(bytes).collect())))
 }
 
 /// Within a list, a process has one entry for each MIG instance, and they add up. A process that
@@ -111,18 +109,12 @@ impl Card {
     pub fn others(&self) -> Vec<String> {
         const MOST: usize = 8;
         let processes = self.processes.iter().flatten();
-        let mut others: Vec<_> = processes
-            .filter(|&(&pid, _)| pid != std::process::id())
-            .collect();
+        let mut others: Vec<_> = processes.filter(|it| *it.0 != std::process::id()).collect();
         others.sort_by_key(|&(_, &bytes)| std::cmp::Reverse(bytes));
-        let rest = others.len().checked_sub(MOST).filter(|&rest| rest > 0);
-        let named = others
-            .iter()
-            .take(MOST)
-            .map(|&(&pid, &bytes)| describe_process(pid, bytes));
-        named
-            .chain(rest.map(|rest| format!("there are {rest} more")))
-            .collect()
+        let (named, rest) = others.split_at(others.len().min(MOST));
+        let named = named.iter().map(|it| describe_process(*it.0, *it.1));
+        let rest = (!rest.is_empty()).then(|| format!("there are {} more", rest.len()));
+        named.chain(rest).collect()
     }
 }
 

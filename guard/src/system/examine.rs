@@ -28,8 +28,8 @@ fn examine(built_for: Option<CudaVersion>) -> Facts {
     let library = cuda::load();
     let driver = library.map(|library| Driver {
         version: library
-            .version_number()
-            .filter(|&number| number > 0)
+            .version()
+            .filter(|&it| it > 0)
             .map(CudaVersion::from_driver),
         devices: devices(library, &cards),
     });
@@ -73,9 +73,8 @@ fn cupti(driver: &cuda::Driver) -> Cupti {
         Err(CuptiError::Taken) => Cupti::Taken,
         Err(CuptiError::Unusable { path, cause }) => {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let major = name
-                .strip_prefix("libcupti.so.")
-                .and_then(|major| major.parse::<u32>().ok());
+            let major = name.strip_prefix("libcupti.so.");
+            let major = major.and_then(|major| major.parse::<u32>().ok());
             match major.zip(driver.major_version()) {
                 Some((cupti, driver)) if cupti > driver && path.exists() => Cupti::NewerThanDriver,
                 _ => Cupti::Unusable(format!("{}: {cause}", path.display())),

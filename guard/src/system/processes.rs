@@ -31,28 +31,24 @@ pub(super) struct Table(pub BTreeMap<u32, Entry>);
 pub(super) fn read() -> Result<(HostMemory, Table), sysinfo::Error> {
     let mut system = System::new()?;
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
-    system.refresh_processes_specifics(
-        ProcessesToUpdate::All,
-        true,
-        ProcessRefreshKind::nothing().without_tasks().with_memory(),
-    );
-    let entries = system
-        .processes()
-        .iter()
-        .filter(|(_, process)| !matches!(process.status(), ProcessStatus::Zombie))
-        .map(|(pid, process)| {
+    let wanted = ProcessRefreshKind::nothing().without_tasks().with_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::All, true, wanted);
+    let mut table = Table::default();
+    for (pid, process) in system.processes() {
+        if process.status() != ProcessStatus::Zombie {
             let entry = Entry {
                 parent: process.parent().map(|parent| parent.as_u32()),
                 name: process.name().to_string_lossy().into_owned(),
                 resident: process.memory().into(),
             };
-            (pid.as_u32(), entry)
-        });
+            table.0.insert(pid.as_u32(), entry);
+        }
+    }
     let host = HostMemory {
         total: system.total_memory().into(),
         available: system.available_memory().into(),
     };
-    Ok((host, Table(entries.collect())))
+    Ok((host, table))
 }
 
 impl Table {

@@ -135,10 +135,8 @@ impl Facts {
         has_driver_open: impl Fn(u32) -> Option<bool>,
     ) -> Result<Usage, UsageError> {
         let cards = self.cards.as_deref().unwrap_or_default();
-        let listed: BTreeSet<u32> = cards
-            .iter()
-            .flat_map(|card| card.processes.iter().flat_map(BTreeMap::keys).copied())
-            .collect();
+        let processes = cards.iter().flat_map(|card| &card.processes);
+        let listed: BTreeSet<u32> = processes.flat_map(BTreeMap::keys).copied().collect();
         // NVML gives the host's ids in some containers, and a process here may have the same one.
         let is_local = |pid| self.table.0.contains_key(&pid) && has_driver_open(pid) != Some(false);
         let (roots, foreign): (Vec<u32>, Vec<u32>) = match pids {

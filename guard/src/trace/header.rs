@@ -1,6 +1,7 @@
 //! Which process a trace comes from: its header and its file's name.
 
 use std::env;
+use std::path::Path;
 use std::time::SystemTime;
 
 use super::format::{EXTENSION, FORMAT, Header, VERSION};
@@ -33,21 +34,21 @@ impl Header {
         let (rank, ranks) = rank(|name| env::var(name).ok()).unzip();
         let program = env::current_exe()
             .ok()
-            .or_else(|| Some(env::args_os().next()?.into()));
-        let program =
-            program.and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
+            .map(Into::into)
+            .or(env::args_os().next());
+        let program = program.as_ref().and_then(|it| Path::new(it).file_name());
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").ok();
         let host = host.or_else(|| {
-            env::var("HOSTNAME")
-                .or_else(|_| env::var("COMPUTERNAME"))
-                .ok()
+            ["HOSTNAME", "COMPUTERNAME"]
+                .iter()
+                .find_map(|it| env::var(it).ok())
         });
         let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
             format: FORMAT.to_owned(),
             version: VERSION,
             writer: env!("CARGO_PKG_VERSION").to_owned(),
-            program: program.unwrap_or_else(|| "unknown".to_owned()),
+            program: program.map_or("unknown".into(), |it| it.display().to_string()),
             host: host.as_deref().map_or("unknown", str::trim).to_owned(),
             pid: std::process::id(),
             started_unix_ms: since.as_millis() as u64,
@@ -58,31 +59,15 @@ impl Header {
 
     /// Containers repeat process ids and host names, so later attempts get a number.
     pub fn file_name(&self, attempt: u32) -> String {
-        let plain = |text: &str| -> String {
-            let keep = |c: char| {
-                if c.is_ascii_alphanumeric() || c == '-' {
-                    c
-                } else {
-                    '_'
-                }
-            };
-            text.chars().take(64).map(keep).collect()
-        };
-        let rank = self
-            .rank
-            .map(|rank| format!("-rank{rank}"))
-            .unwrap_or_default();
-        let attempt = if attempt == 1 {
-            String::new()
-        } else {
-            format!("-{attempt}")
-        };
-        format!(
-            "{}{rank}-{}-{}{attempt}.{EXTENSION}",
-            plain(&self.program),
-            plain(&self.host),
-            self.pid
-        )
+        let [program, host] = [&self.program, &self.host].map(|text| {
+            let text: String = text.chars().take(64).collect();
+            text.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
+        });
+        let rank = self.rank.map_or(String::new(), |it| format!("-rank{it}"));
+        match attempt {
+            1 => format!("{program}{rank}-{host}-{}.{EXTENSION}", self.pid),
+            _ => format!("{program}{rank}-{host}-{}-{attempt}.{EXTENSION}", self.pid),
+        }
     }
 }
 
@@ -92,12 +77,8 @@ mod tests {
 
     fn under(environment: &str) -> Option<(u32, Option<u32>)> {
         rank(|name| {
-            let mut pairs = environment
-                .split(' ')
-                .filter_map(|pair| pair.split_once('='));
-            pairs
-                .find(|&(key, _)| key == name)
-                .map(|(_, value)| value.to_owned())
+            let value = |pair: &str| Some(pair.strip_prefix(name)?.strip_prefix('=')?.to_owned());
+            environment.split(' ').find_map(value)
         })
     }
 
@@ -116,15 +97,10 @@ mod tests {
 
     #[test]
     fn the_innermost_launcher_wins() {
-        assert_eq!(under(&format!("{SRUN} {MPIRUN}")), Some((3, Some(4))));
-        assert_eq!(
-            under(&format!("{SRUN} {MPIRUN} {TORCHRUN}")),
-            Some((9, Some(16)))
-        );
-        assert_eq!(
-            under(&format!("RANK=0 WORLD_SIZE=2 {MPIRUN}")),
-            Some((3, Some(4)))
-        );
+        let nested = |launchers: &[&str]| under(&launchers.join(" "));
+        assert_eq!(nested(&[SRUN, MPIRUN]), Some((3, Some(4))));
+        assert_eq!(nested(&[SRUN, MPIRUN, TORCHRUN]), Some((9, Some(16))));
+        assert_eq!(nested(&["RANK=0 WORLD_SIZE=2", MPIRUN]), Some((3, Some(4))));
     }
 
     #[test]

@@ -150,14 +150,10 @@ impl Writer {
             return;
         }
         let mut lines = Vec::new();
-        let frames = frames
-            .iter()
-            .map(|frame| self.frame(frame, sources.get(frame), &mut lines))
-            .collect();
-        append(
-            &mut lines,
-            &Record::Stack(format::Stack { id: stack, frames }),
-        );
+        let number = |frame| self.frame(frame, sources.get(frame), &mut lines);
+        let frames = frames.iter().map(number).collect();
+        let record = Record::Stack(format::Stack { id: stack, frames });
+        append(&mut lines, &record);
         self.write_events(&lines);
     }
 
@@ -179,10 +175,7 @@ impl Writer {
         let record = format::Frame {
             id,
             function: clip(&frame.function),
-            file: frame
-                .file
-                .as_ref()
-                .map(|file| clip(&file.to_string_lossy())),
+            file: frame.file.as_ref().map(|it| clip(&it.to_string_lossy())),
             line: frame.line,
             column: frame.column,
             library: frame.library.as_deref().map(clip),
@@ -342,6 +335,10 @@ mod tests {
     use super::*;
     use crate::model::{GuardId, StepId};
 
+    fn writer() -> Writer {
+        Writer::new("t.jsonl".into(), &Header::default(), DEFAULT_LIMIT)
+    }
+
     fn end() -> Record {
         Record::End(format::End {
             guard: GuardId(1),
@@ -354,7 +351,7 @@ mod tests {
 
     #[test]
     fn a_full_disk_leaves_one_warning() {
-        let mut writer = Writer::new("t.jsonl".into(), &Header::default(), DEFAULT_LIMIT);
+        let mut writer = writer();
         writer.abandon(Some(io::ErrorKind::StorageFull.into()));
         let warning = writer.take_warning().unwrap();
         assert!(warning.contains("t.jsonl: no storage space"), "{warning}");
@@ -366,8 +363,7 @@ mod tests {
 
     #[test]
     fn a_long_step_spills_but_its_end_waits_for_its_stacks() {
-        let folder = tempfile::tempdir().unwrap();
-        let (mut writer, _) = Writer::create(folder.path(), DEFAULT_LIMIT).unwrap();
+        let mut writer = writer();
         let fill = |writer: &mut Writer| {
             (0..SPILL / 16).for_each(|_| writer.push(&Record::Rearm { guard: GuardId(1) }))
         };
@@ -392,21 +388,13 @@ mod tests {
 
     #[test]
     fn the_longest_texts_fit_in_a_line() {
-        let folder = tempfile::tempdir().unwrap();
-        let (mut writer, _) = Writer::create(folder.path(), DEFAULT_LIMIT).unwrap();
+        let mut writer = writer();
         let text = "\u{1}é".repeat(1 << 20);
-        let (file, library) = (Some(text.clone().into()), Some(text.clone()));
+        let mut frame = Frame::default();
+        (frame.file, frame.library) = (Some(text.clone().into()), Some(text.clone()));
+        frame.function = text;
         writer.mention(StackId(1));
-        writer.name(
-            StackId(1),
-            &[Frame {
-                function: text,
-                file,
-                library,
-                ..Frame::default()
-            }],
-            &FxHashMap::default(),
-        );
+        writer.name(StackId(1), &[frame], &FxHashMap::default());
         assert!((100_000..format::LONGEST_LINE.get()).contains(&writer.written));
     }
 }

@@ -6,12 +6,12 @@ use serde::{Serialize, Serializer};
 
 use super::pairing::{self, Guard, Pair};
 use super::run::{Run, Saved, SavedPlace};
-use super::tolerance::{Figure, Tolerance};
+use super::tolerance::{Statistic, Tolerance};
 use crate::model::{Frame, Layer, SiteUsage, Usage};
 use crate::report::text::{plural, site_names};
 
 /// This is the form that `--json` prints.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub(super) struct Comparison {
     version: u32,
     pub verdict: Verdict,
@@ -22,9 +22,10 @@ pub(super) struct Comparison {
     pub places: Vec<PlaceChange>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Verdict {
+    #[default]
     Passed,
     Regressed,
     /// Nothing that could be compared has regressed, but there are gaps.
@@ -46,7 +47,7 @@ pub(super) struct PlaceChange {
 
 #[derive(Clone, Copy, Serialize)]
 pub(super) struct Change {
-    pub figure: Figure,
+    pub figure: Statistic,
     #[serde(serialize_with = "number")]
     pub old: f64,
     #[serde(serialize_with = "number")]
@@ -100,10 +101,7 @@ impl Comparison {
     pub fn new(old: &Run, new: &Run, tolerances: &[Tolerance]) -> Self {
         let mut all = Self {
             version: 1,
-            verdict: Verdict::Passed,
-            gaps: Vec::new(),
-            notes: Vec::new(),
-            places: Vec::new(),
+            ..Self::default()
         };
         for (side, run) in [("old", old), ("new", new)] {
             run.all_warnings()
@@ -249,12 +247,11 @@ impl Scale {
     }
 
     /// What one run lacks counts as zero.
-    fn changes<T>(&self, (old, new): Pair<&T>, read: impl Fn(&T, Figure) -> u64) -> Vec<Change> {
-        let changes = Figure::ALL.into_iter().filter_map(|figure| {
-            let steps = if figure == Figure::Allocations {
-                self.steps?
-            } else {
-                [1, 1]
+    fn changes<T>(&self, (old, new): Pair<&T>, read: impl Fn(&T, Statistic) -> u64) -> Vec<Change> {
+        let changes = Statistic::ALL.into_iter().filter_map(|figure| {
+            let steps = match figure {
+                Statistic::Allocations => self.steps?,
+                _ => [1, 1],
             };
             let [old, new] = [(old, steps[0]), (new, steps[1])]
                 .map(|(side, steps)| side.map_or(0, |it| read(it, figure)) as f64 / steps as f64);
@@ -267,14 +264,14 @@ impl Scale {
         /// Means are not exact, and a rise of just the tolerance is to pass.
         const ROUNDING: f64 = 1e-6;
         let changes = self.changes(pair, |usage, figure| match figure {
-            Figure::Peak => usage.peak.get(),
-            Figure::Kept if self.is_detailed => usage.kept.get(),
-            Figure::Kept => usage.live.get(),
-            Figure::Allocations => usage.allocations,
+            Statistic::Peak => usage.peak.get(),
+            Statistic::Kept if self.is_detailed => usage.kept.get(),
+            Statistic::Kept => usage.live.get(),
+            Statistic::Allocations => usage.allocations,
         });
         let totals = changes.into_iter().map(|change| {
             let mut tolerance = change.figure.allowance(change.old, tolerances);
-            if change.figure != Figure::Allocations {
+            if change.figure != Statistic::Allocations {
                 tolerance = tolerance.floor();
             }
             let regressed = change.rise() > tolerance + ROUNDING;
@@ -302,9 +299,9 @@ impl Scale {
                     _ => Presence::Both,
                 },
                 figures: self.changes(pair, |site, figure| match figure {
-                    Figure::Peak => site.at_peak.get(),
-                    Figure::Kept => site.kept.get(),
-                    Figure::Allocations => site.allocations,
+                    Statistic::Peak => site.at_peak.get(),
+                    Statistic::Kept => site.kept.get(),
+                    Statistic::Allocations => site.allocations,
                 }),
                 frames: frames.clone(),
                 source: source.clone(),

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use self::comparison::{Comparison, Verdict};
 use self::render::Markdown;
 use self::tolerance::Tolerance;
-use super::output::{Error, Outcome, print};
+use super::output::{Error, Outcome, print, print_as};
 use crate::report::text::{Palette, Styled};
 
 /// Compares two runs' peak, bytes kept and allocations a step, and fails if they have risen
@@ -52,21 +52,15 @@ impl Arguments {
         }
         let (old, new) = (run::read(&self.old)?, run::read(&self.new)?);
         let comparison = Comparison::new(&old, &new, &self.tolerance);
-        if self.json {
-            print(serde_json::to_string_pretty(&comparison)? + "\n")?;
-        } else if self.markdown {
-            print(Markdown(&comparison))?;
-        } else {
-            print(Styled(&comparison, Palette::of(&io::stdout())))?;
+        let text = Styled(&comparison, Palette::of(&io::stdout()));
+        match self.markdown {
+            true => print(Markdown(&comparison))?,
+            false => print_as(self.json, &comparison, text)?,
+        };
+        if comparison.verdict == Verdict::Incomplete {
+            let gap = &comparison.gaps[0];
+            return Err(format!("the runs cannot be compared in full: {gap}").into());
         }
-        match comparison.verdict {
-            Verdict::Passed => Ok(Outcome::Clean),
-            Verdict::Regressed => Ok(Outcome::Faulty),
-            Verdict::Incomplete => Err(format!(
-                "the runs cannot be compared in full: {}",
-                comparison.gaps[0]
-            )
-            .into()),
-        }
+        Ok(Outcome::clean_if(comparison.verdict == Verdict::Passed))
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use rustc_hash::FxHashMap;
 
 use super::run::{Run, Saved, SavedPlace};
-use crate::model::SiteUsage;
+use crate::model::{Frame, SiteUsage};
 
 /// Something of the old run and of the new. One of the two may be missing.
 pub(super) type Pair<T> = (Option<T>, Option<T>);
@@ -50,9 +50,7 @@ pub(super) struct Guard<'a> {
 
 /// A guard that was not given a name has its builder's `file:line`.
 pub(super) fn name_and_line(name: &str) -> (&str, Option<u32>) {
-    let position = name
-        .rsplit_once(':')
-        .filter(|(file, _)| file.ends_with(".rs"));
+    let position = name.rsplit_once(':').filter(|it| it.0.ends_with(".rs"));
     let position = position.and_then(|(file, line)| Some((file, Some(line.parse().ok()?))));
     position.unwrap_or((name, None))
 }
@@ -116,14 +114,9 @@ pub(super) fn sites<'a>(old: &'a [SiteUsage], new: &'a [SiteUsage]) -> Vec<Pair<
         let mut sites: Vec<_> = sites.iter().collect();
         sites.sort_by_cached_key(|site| lines(site));
         let keyed = sites.into_iter().map(|site| {
-            let calls = site.frames.iter().map(|frame| {
-                let file = frame.file.as_deref();
-                (
-                    file.map(|it| moved.get(it).copied().unwrap_or(it)),
-                    &frame.function,
-                )
-            });
-            let calls: Vec<_> = calls.collect();
+            let file = |file: &'a Path| moved.get(file).copied().unwrap_or(file);
+            let call = |it: &'a Frame| (it.file.as_deref().map(file), &it.function);
+            let calls: Vec<_> = site.frames.iter().map(call).collect();
             let columns: Vec<_> = site.frames.iter().map(|it| it.column).collect();
             let source = site.source.as_deref().map(str::trim);
             let figures = (site.at_peak, site.kept, site.allocations);

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::comparison::{Change, Comparison, PlaceChange, Presence, Verdict};
-use super::tolerance::Figure;
+use super::tolerance::Statistic;
 use crate::cli::output::shorten;
 use crate::model::Size;
 use crate::report::text::{Emphasis, Styled, annotation, list, plural};
@@ -23,7 +23,7 @@ struct Table {
     numbers: std::ops::Range<usize>,
 }
 
-impl Figure {
+impl Statistic {
     fn name(self) -> &'static str {
         match self {
             Self::Peak => "peak",
@@ -43,116 +43,101 @@ impl Figure {
 
 impl Change {
     fn signed(&self) -> String {
+        let amount = self.figure.amount(self.rise().abs());
         match self.rise() {
             0.0 => "=".to_owned(),
-            rise => format!(
-                "{}{}",
-                if rise > 0.0 { '+' } else { '-' },
-                self.figure.amount(rise.abs())
-            ),
+            0.0.. => format!("+{amount}"),
+            _ => format!("-{amount}"),
         }
     }
 }
 
 impl PlaceChange {
     fn title(&self, code: fn(&str) -> String) -> String {
-        let rank = self
-            .rank
-            .map(|rank| format!(", rank {rank}"))
-            .unwrap_or_default();
+        let rank = self.rank.map_or(String::new(), |it| format!(", rank {it}"));
         let outcome = match (self.regressed, self.has_changed()) {
             (true, _) => "regressed",
             (_, true) => "within the tolerance",
             _ => "unchanged",
         };
-        format!(
-            "{} on {}{rank}: {outcome}",
-            code(&shorten(&self.guard, LONGEST_NAME)),
-            self.place
-        )
+        let guard = code(&shorten(&self.guard, LONGEST_NAME));
+        format!("{guard} on {}{rank}: {outcome}", self.place)
+    }
+
+    /// Its totals, and the sites that have changed if any have. `code` marks up a site's name and its line.
+    fn tables(&self, code: fn(&str) -> String) -> impl Iterator<Item = Table> {
+        [self.totals()].into_iter().chain(self.sites(code))
     }
 
     fn totals(&self) -> Table {
-        let rows = self.figures.iter().map(|total| {
+        let mut rows = vec![["", "old", "new", "change", ""].map(String::from).into()];
+        for total in &self.figures {
             let change @ Change { figure, old, new } = total.change;
             let percent = 100.0 * change.rise() / old;
             let percent = percent.is_normal().then(|| format!(" ({percent:+.1}%)"));
-            let tolerance = figure.amount(total.tolerance);
-            let verdict = total
-                .regressed
-                .then(|| format!("past the tolerance of {tolerance}"));
-            vec![
+            let verdict = format!("past the tolerance of {}", figure.amount(total.tolerance));
+            rows.push(vec![
                 figure.name().to_owned(),
                 figure.amount(old),
                 figure.amount(new),
                 change.signed() + &percent.unwrap_or_default(),
-                verdict.unwrap_or_default(),
-            ]
-        });
-        let headings = ["", "old", "new", "change", ""].map(String::from).into();
-        Table {
-            rows: [headings].into_iter().chain(rows).collect(),
-            numbers: 1..4,
+                if total.regressed {
+                    verdict
+                } else {
+                    String::new()
+                },
+            ]);
         }
+        let numbers = 1..4;
+        Table { rows, numbers }
     }
 
-    /// The sites that have changed, if any have. `code` marks up a site's name and its line.
     fn sites(&self, code: fn(&str) -> String) -> Option<Table> {
         let changed: Vec<_> = self.changed_sites().collect();
         changed.first()?;
         let (shown, rest) = changed.split_at(changed.len().min(MOST_SITES));
         let figures = || self.figures.iter().map(|total| total.change.figure);
-        let headings = figures()
-            .map(Figure::name)
-            .chain(["site", ""])
-            .map(String::from);
-        let rows = shown.iter().map(|site| {
+        let headings = figures().map(Statistic::name).chain(["site", ""]);
+        let mut rows = vec![headings.map(String::from).collect()];
+        for site in shown {
             let presence = match site.presence {
                 Presence::Both => "",
                 Presence::New => " (new)",
                 Presence::Gone => " (gone)",
             };
             let name = code(&shorten(&site.name, LONGEST_NAME)) + presence;
-            let source = site
-                .source
-                .as_deref()
-                .map(|it| code(&shorten(it.trim(), LONGEST_SOURCE)));
+            let source = site.source.as_deref().unwrap_or_default().trim();
+            let source = code(&shorten(source, LONGEST_SOURCE));
             let changes = site.figures.iter().map(Change::signed);
-            changes.chain([name, source.unwrap_or_default()]).collect()
-        });
-        let rest = (!rest.is_empty()).then(|| {
+            rows.push(changes.chain([name, source]).collect());
+        }
+        if !rest.is_empty() {
             let sums = figures().enumerate().map(|(column, figure)| {
-                let changes = || rest.iter().map(|site| site.figures[column]);
-                let (old, new) = (
-                    changes().map(|it| it.old).sum(),
-                    changes().map(|it| it.new).sum(),
-                );
+                let old = rest.iter().map(|site| site.figures[column].old).sum();
+                let new = rest.iter().map(|site| site.figures[column].new).sum();
                 Change { figure, old, new }.signed()
             });
-            sums.chain([plural(rest.len() as u64, "further site"), String::new()])
-                .collect()
-        });
-        Some(Table {
-            rows: [headings.collect()]
-                .into_iter()
-                .chain(rows)
-                .chain(rest)
-                .collect(),
-            numbers: 0..self.figures.len(),
-        })
+            let name = plural(rest.len() as u64, "further site");
+            rows.push(sums.chain([name, String::new()]).collect());
+        }
+        let numbers = 0..self.figures.len();
+        Some(Table { rows, numbers })
     }
 }
 
 impl Comparison {
     fn headline(&self) -> String {
-        let has_regressed = |figure: &Figure| {
+        let has_regressed = |figure: &Statistic| {
             let mut totals = self.places.iter().flat_map(|place| &place.figures);
             totals.any(|total| total.regressed && total.change.figure == *figure)
         };
         match self.verdict {
             Verdict::Regressed => {
-                let figures = Figure::ALL.into_iter().filter(has_regressed);
-                format!("memory has regressed: {}", list(figures.map(Figure::name)))
+                let figures = Statistic::ALL.into_iter().filter(has_regressed);
+                format!(
+                    "memory has regressed: {}",
+                    list(figures.map(Statistic::name))
+                )
             }
             Verdict::Incomplete => "the comparison is incomplete".to_owned(),
             Verdict::Passed => "no regression".to_owned(),
@@ -170,18 +155,15 @@ impl Comparison {
         if !rest.is_empty() {
             let regressed = rest.iter().filter(|it| it.regressed).count();
             let rest = plural(rest.len() as u64, "further place");
-            remarks.push((
-                "note",
-                format!("`--json` also has {rest}, of which {regressed} regressed"),
-            ));
+            let note = format!("`--json` also has {rest}, of which {regressed} regressed");
+            remarks.push(("note", note));
         }
         for (label, all) in [("missing", &self.gaps), ("note", &self.notes)] {
             let shown = all.iter().take(MOST_NOTES);
             remarks.extend(shown.map(|it| (label, shorten(it, 3 * LONGEST_NAME))));
-            let more = all.len().saturating_sub(MOST_NOTES);
-            remarks.extend(
-                (more > 0).then(|| (label, format!("and {more} more, which `--json` has"))),
-            );
+            if let more @ 1.. = all.len().saturating_sub(MOST_NOTES) {
+                remarks.push((label, format!("and {more} more, which `--json` has")));
+            }
         }
         if self.verdict != Verdict::Passed {
             let help = "if this is intended, save the new run as the baseline with `gpu-guard report --json`";
@@ -194,28 +176,19 @@ impl Comparison {
 impl Display for Styled<'_, Comparison> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Self(comparison, palette) = *self;
-        let emphasis = |is_bad| {
-            if is_bad {
-                Emphasis::Error
-            } else {
-                Emphasis::Strong
-            }
-        };
         for place in comparison.shown_places() {
             let title = place.title(|name| format!("`{name}`"));
-            writeln!(f, "{}", palette.paint(emphasis(place.regressed), title))?;
-            for table in [place.totals()]
-                .into_iter()
-                .chain(place.sites(str::to_owned))
-            {
+            writeln!(
+                f,
+                "{}",
+                palette.paint(Emphasis::error_if(place.regressed), title)
+            )?;
+            for table in place.tables(str::to_owned) {
                 table.text(f)?;
                 writeln!(f)?;
             }
         }
-        let label = palette.paint(
-            emphasis(comparison.verdict != Verdict::Passed),
-            "gpu-guard:",
-        );
+        let label = palette.label(comparison.verdict != Verdict::Passed);
         writeln!(f, "{label} {}", comparison.headline())?;
         let mut remarks = comparison.remarks().into_iter();
         remarks
@@ -228,7 +201,7 @@ impl Display for Markdown<'_> {
         writeln!(f, "### gpu-guard: {}", self.0.headline())?;
         for place in self.0.shown_places() {
             writeln!(f, "\n#### {}", prose(&place.title(code)))?;
-            for table in [place.totals()].into_iter().chain(place.sites(code)) {
+            for table in place.tables(code) {
                 writeln!(f)?;
                 table.markdown(f)?;
             }
@@ -258,13 +231,10 @@ fn prose(text: &str) -> String {
             continue;
         }
         for c in part.chars() {
-            out.extend(
-                "\\*_[]<>&~@#$"
-                    .contains(c)
-                    .then_some('\\')
-                    .into_iter()
-                    .chain([c]),
-            );
+            if "\\*_[]<>&~@#$".contains(c) {
+                out.push('\\');
+            }
+            out.push(c);
         }
     }
     out
@@ -272,15 +242,10 @@ fn prose(text: &str) -> String {
 
 impl Table {
     fn text(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let width = |column: usize| {
-            self.rows
-                .iter()
-                .map(|row| row[column].chars().count())
-                .max()
-        };
         for row in &self.rows {
             let cells = row.iter().enumerate().map(|(column, cell)| {
-                let width = width(column).unwrap_or_default();
+                let widths = self.rows.iter().map(|row| row[column].chars().count());
+                let width = widths.max().unwrap_or_default();
                 match self.numbers.contains(&column) {
                     true => format!("   {cell:>width$}"),
                     false => format!("   {cell:width$}"),
@@ -296,12 +261,9 @@ impl Table {
             let cells: Vec<_> = row.iter().map(|cell| cell.replace('|', "\\|")).collect();
             writeln!(f, "| {} |", cells.join(" | "))?;
             if index == 0 {
-                let rule = |column| {
-                    if self.numbers.contains(&column) {
-                        "--:|"
-                    } else {
-                        "---|"
-                    }
+                let rule = |column| match self.numbers.contains(&column) {
+                    true => "--:|",
+                    false => "---|",
                 };
                 writeln!(f, "|{}", (0..row.len()).map(rule).collect::<String>())?;
             }

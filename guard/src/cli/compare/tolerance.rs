@@ -14,7 +14,7 @@ const DEFAULT_FOR_ALLOCATIONS: Amount = Amount::Allocations(0.5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Figure {
+pub(super) enum Statistic {
     Peak,
     Kept,
     /// The mean of the steps after the warm-up.
@@ -33,11 +33,11 @@ enum Amount {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Tolerance {
     /// `None` is each figure that the amount suits.
-    figure: Option<Figure>,
+    figure: Option<Statistic>,
     amount: Amount,
 }
 
-impl Figure {
+impl Statistic {
     pub const ALL: [Self; 3] = [Self::Peak, Self::Kept, Self::Allocations];
 
     /// How far it may rise from `old`. Tolerances that name it replace those that name none, and of
@@ -53,10 +53,9 @@ impl Figure {
             let given = tolerances.iter().filter(|it| it.figure == figure);
             given.filter_map(|it| of(it.amount)).reduce(f64::max)
         };
-        let default = if is_count {
-            DEFAULT_FOR_ALLOCATIONS
-        } else {
-            DEFAULT_FOR_BYTES
+        let default = match self {
+            Self::Allocations => DEFAULT_FOR_ALLOCATIONS,
+            _ => DEFAULT_FOR_BYTES,
         };
         let allowance = widest(Some(self)).or(widest(None)).or(of(default));
         allowance.unwrap_or_default()
@@ -70,29 +69,25 @@ impl FromStr for Tolerance {
         let (name, text) = text.split_once('=').unwrap_or(("", text));
         let figure = match name.trim().to_ascii_lowercase().as_str() {
             "" => None,
-            "peak" => Some(Figure::Peak),
-            "kept" => Some(Figure::Kept),
-            "allocations" => Some(Figure::Allocations),
+            "peak" => Some(Statistic::Peak),
+            "kept" => Some(Statistic::Kept),
+            "allocations" => Some(Statistic::Allocations),
             _ => {
                 return Err(format!(
                     "unknown figure `{name}`; expected `peak`, `kept` or `allocations`"
                 ));
             }
         };
-        let number = |text: &str| {
-            let number = text
-                .trim()
-                .parse()
-                .ok()
-                .filter(|it: &f64| it.is_finite() && *it >= 0.0);
-            number.ok_or_else(|| {
-                format!("expected a number of 0 or more, such as 5 or 2.5, and found `{text}`")
-            })
+        let number = |text: &str| match text.trim().parse::<f64>() {
+            Ok(number @ 0.0..f64::INFINITY) => Ok(number),
+            _ => Err(format!(
+                "expected a number of 0 or more, such as 5 or 2.5, and found `{text}`"
+            )),
         };
         let text = text.trim();
         let amount = match (text.strip_suffix('%'), number(text)) {
             (Some(percent), _) => Amount::Percent(number(percent)?),
-            (_, count) if figure == Some(Figure::Allocations) => Amount::Allocations(count?),
+            (_, count) if figure == Some(Statistic::Allocations) => Amount::Allocations(count?),
             (_, Ok(0.0)) => Amount::Percent(0.0),
             (_, Ok(_)) => {
                 return Err(format!(
@@ -120,7 +115,10 @@ mod tests {
             (&["20%", "Peak = 1%", "allocations=2"], [10.0, 200.0, 2.0]),
         ] {
             let given: Vec<Tolerance> = given.iter().map(|it| it.parse().unwrap()).collect();
-            assert_eq!(Figure::ALL.map(|it| it.allowance(1000.0, &given)), expected);
+            assert_eq!(
+                Statistic::ALL.map(|it| it.allowance(1000.0, &given)),
+                expected
+            );
         }
     }
 

@@ -94,20 +94,19 @@ pub(crate) fn digest(trace: &[u8], overrides: Overrides) -> Result<Job, Error> {
     let mut page = Page::default();
     page.add(&process, true, views.timeline.unwrap_or_default(), &symbols);
     let snapshot = views.snapshot.unwrap_or_default();
-    snapshot.write(std::io::sink(), &symbols, process.started_unix_ms)?;
+    assert!(
+        snapshot
+            .pickle(&symbols, process.started_unix_ms)
+            .ends_with(b".")
+    );
     let run = Job::new(vec![process], Default::default(), Selection::All);
     let scripts = |page: &str| page.matches("</script").count();
     let page = page.render(&run);
     assert!(page.ends_with("</html>\n"));
-    assert_eq!(
-        scripts(&page),
-        scripts(include_str!("../trace/page/page.html"))
-    );
-    assert!(
-        Styled(&run, Palette::Plain)
-            .to_string()
-            .contains("gpu-guard:")
-    );
+    let template = include_str!("../trace/page/page.html");
+    assert_eq!(scripts(&page), scripts(template));
+    let text = Styled(&run, Palette::Plain).to_string();
+    assert!(text.contains("gpu-guard:"));
     assert!(serde_json::to_string(&run).is_ok());
     Ok(run)
 }

@@ -2,12 +2,12 @@
 
 mod outputs;
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use self::outputs::save;
 use super::inputs::{self, open, unreadable};
-use super::output::{Error, Outcome, print, remark, warn};
+use super::output::{Error, Outcome, print_as, remark, warn};
 use crate::cli::trace::merge::{Job, Selection};
 use crate::cli::trace::page::Page;
 use crate::cli::trace::process::Process;
@@ -44,54 +44,48 @@ pub(super) struct Arguments {
     snapshot: Option<PathBuf>,
 }
 
-/// The process that the snapshot is of.
-struct ProcessSnapshot {
-    snapshot: Snapshot,
-    symbols: RecordedSymbols,
-    label: String,
-    started_unix_ms: u64,
-    /// The least is chosen.
-    order: (bool, Option<u32>),
-}
-
 impl Arguments {
     pub fn run(self) -> Result<Outcome, Error> {
-        outputs::check(self.html.as_deref(), self.snapshot.as_deref())?;
-        let outputs: Vec<&Path> = self
-            .html
-            .iter()
-            .chain(&self.snapshot)
-            .map(|it| &**it)
-            .collect();
+        let (html, snapshot) = (self.html.as_deref(), self.snapshot.as_deref());
+        let outputs: Vec<&Path> = html.into_iter().chain(snapshot).collect();
+        outputs::check(&outputs)?;
         let (files, left_out) = inputs::files(&self.paths, self.rank, &outputs)?;
-        let (mut processes, mut page, mut subject) =
-            (Vec::new(), Page::default(), None::<ProcessSnapshot>);
+        let (mut processes, mut page) = (Vec::<Process>::new(), Page::default());
+        // The snapshot so far, with the position of its process.
+        let mut subject: Option<(usize, Snapshot, RecordedSymbols)> = None;
         for file in &files {
             let mut views = Views {
-                timeline: self.html.as_ref().map(|_| Default::default()),
-                snapshot: self.snapshot.as_ref().map(|_| Default::default()),
+                timeline: html.map(|_| Default::default()),
+                snapshot: snapshot.map(|_| Default::default()),
             };
             let replayed = open(file).and_then(|input| replay(input, self.overrides, &mut views));
             let (mut process, symbols) = replayed.map_err(|error| unreadable(file, &error))?;
+            process.file = file.display().to_string();
             if self.rank.is_some() && self.rank != process.rank {
                 continue;
             }
-            process.file = file.display().to_string();
             if let Some(timeline) = views.timeline {
                 page.add(&process, files.len() > 1, timeline, &symbols);
             }
-            let candidate = views
-                .snapshot
-                .map(|snapshot| ProcessSnapshot::new(&process, snapshot, symbols));
-            subject = subject
-                .into_iter()
-                .chain(candidate)
-                .min_by_key(|subject| subject.order);
+            let order = |process: &Process| (process.count() == 0, process.rank);
+            if subject
+                .as_ref()
+                .is_none_or(|it| order(&process) < order(&processes[it.0]))
+            {
+                subject = views.snapshot.map(|it| (processes.len(), it, symbols));
+            }
             processes.push(process);
         }
         if let (Some(rank), []) = (self.rank, processes.as_slice()) {
             return Err(format!("there is no trace of rank {rank}").into());
         }
+        let pickle = subject.map(|(index, snapshot, symbols)| {
+            let process = &processes[index];
+            (
+                snapshot.pickle(&symbols, process.started_unix_ms),
+                describe(&snapshot, process),
+            )
+        });
 
         let selection = match (self.rank, self.paths.as_slice()) {
             (Some(_), _) => Selection::Rank,
@@ -100,52 +94,27 @@ impl Arguments {
         };
         let run = Job::new(processes, left_out, selection);
         run.all_warnings().for_each(warn);
-        if self.json {
-            print(serde_json::to_string_pretty(&run)? + "\n")?;
-        } else {
-            print(Styled(&run, Palette::of(&io::stdout())))?;
+        print_as(self.json, &run, Styled(&run, Palette::of(&io::stdout())))?;
+        if let Some(out) = html {
+            save(out, page.render(&run).as_bytes())?;
         }
-        if let Some(out) = &self.html {
-            save(out, |file| file.write_all(page.render(&run).as_bytes()))?;
+        if let Some((out, (bytes, about))) = snapshot.zip(pickle) {
+            save(out, &bytes)?;
+            remark(about);
         }
-        if let (Some(out), Some(subject)) = (&self.snapshot, subject) {
-            subject.save(out)?;
-        }
-        Ok(if run.violations == 0 {
-            Outcome::Clean
-        } else {
-            Outcome::Faulty
-        })
+        Ok(Outcome::clean_if(run.violations == 0))
     }
 }
 
-impl ProcessSnapshot {
-    fn new(process: &Process, snapshot: Snapshot, symbols: RecordedSymbols) -> Self {
-        let (label, started_unix_ms) = (process.label(), process.started_unix_ms);
-        Self {
-            snapshot,
-            symbols,
-            label,
-            started_unix_ms,
-            order: (process.count() == 0, process.rank),
+fn describe(snapshot: &Snapshot, process: &Process) -> String {
+    let mut about = format!("the snapshot is of {}", process.label());
+    for (place, device) in snapshot.devices() {
+        if place.device.map(Place::device) != Some(place) {
+            about += &format!("; its device {device} is {place}");
         }
     }
-
-    fn save(&self, out: &Path) -> Result<(), Error> {
-        save(out, |file| {
-            self.snapshot
-                .write(file, &self.symbols, self.started_unix_ms)
-        })?;
-        let mut about = format!("the snapshot is of {}", self.label);
-        for (place, device) in self.snapshot.devices() {
-            if place.device.map(Place::device) != Some(place) {
-                about += &format!("; its device {device} is {place}");
-            }
-        }
-        if self.snapshot.is_partial {
-            about += &format!("; its history is the last {MOST_EVENTS} allocations and frees");
-        }
-        remark(about);
-        Ok(())
+    if snapshot.is_partial() {
+        about += &format!("; its history is the last {MOST_EVENTS} allocations and frees");
     }
+    about
 }

@@ -1,36 +1,28 @@
 //! The files that `report` writes, and what they must not replace.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use crate::cli::inputs::header;
 use crate::cli::output::Error;
 use crate::cli::trace::reader;
 
-pub(super) fn check(html: Option<&Path>, snapshot: Option<&Path>) -> Result<(), Error> {
-    [html, snapshot]
-        .into_iter()
-        .flatten()
-        .try_for_each(|out| refuse_to_replace_a_trace(&resolve(out)))?;
-    if let (Some(html), Some(snapshot)) = (html, snapshot)
-        && is_same_file(html, snapshot)
-    {
-        return Err("--html and --snapshot name the same file".into());
+pub(super) fn check(outputs: &[&Path]) -> Result<(), Error> {
+    for out in outputs.iter().map(|out| resolve(out)) {
+        // `report --html traces/*.jsonl` makes the first trace the output.
+        if out.is_file() && matches!(header(&out), Ok(_) | Err(reader::Error::Version(_))) {
+            let out = out.display();
+            return Err(
+                format!("{out} is a trace, and would be overwritten; name another output").into(),
+            );
+        }
     }
-    Ok(())
-}
-
-/// `report --html traces/*.jsonl` makes the first trace the output.
-fn refuse_to_replace_a_trace(out: &Path) -> Result<(), Error> {
-    if out.is_file() && matches!(header(out), Ok(_) | Err(reader::Error::Version(_))) {
-        return Err(format!(
-            "{} is a trace, and would be overwritten; name another output",
-            out.display()
-        )
-        .into());
+    match outputs {
+        [html, snapshot] if is_same_file(html, snapshot) => {
+            Err("--html and --snapshot name the same file".into())
+        }
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// Where a write to `path` would land, whether or not the file and its folders exist yet.
@@ -70,17 +62,8 @@ fn is_same_file(a: &Path, b: &Path) -> bool {
     a == b
 }
 
-pub(super) fn save(
-    out: &Path,
-    write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
-) -> Result<(), Error> {
+pub(super) fn save(out: &Path, bytes: &[u8]) -> Result<(), Error> {
     let folder = out.parent().map_or(Ok(()), fs::create_dir_all);
-    let saved = folder
-        .and_then(|()| File::create(out))
-        .map(BufWriter::new)
-        .and_then(|mut file| {
-            write(&mut file)?;
-            file.flush()
-        });
+    let saved = folder.and_then(|()| fs::write(out, bytes));
     saved.map_err(|error| format!("cannot write {}: {error}", out.display()).into())
 }

@@ -1,6 +1,6 @@
 //! The reports of many processes, as one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
 use rustc_hash::FxHashMap;
@@ -52,10 +52,8 @@ impl<R> Job<R> {
     /// The run's own warnings, and then each trace's.
     pub fn all_warnings(&self) -> impl Iterator<Item = String> {
         let of_traces = self.processes.iter().flat_map(|process| {
-            process
-                .warnings
-                .iter()
-                .map(|warning| format!("{}: {warning}", process.file))
+            let warnings = process.warnings.iter();
+            warnings.map(|warning| format!("{}: {warning}", process.file))
         });
         self.warnings.iter().cloned().chain(of_traces)
     }
@@ -65,36 +63,18 @@ impl Job {
     pub fn new(mut processes: Vec<Process>, left_out: LeftOut, selection: Selection) -> Self {
         let is_all_read = !left_out.may_be_traces;
         let mut warnings = left_out.warnings;
-        processes.sort_by_key(|process| {
-            (
-                process.rank.is_none(),
-                process.rank,
-                process.started_unix_ms,
-            )
-        });
-        let ranks: BTreeSet<u32> = processes
-            .iter()
-            .filter_map(|process| process.rank)
-            .collect();
-        if processes
-            .iter()
-            .filter(|process| process.rank.is_some())
-            .count()
-            > ranks.len()
-        {
-            warnings.push(
-                "several traces have the same rank, so they may be from more than one run"
-                    .to_owned(),
-            );
+        processes.sort_by_key(|it| (it.rank.is_none(), it.rank, it.started_unix_ms));
+        let ranks: BTreeSet<u32> = processes.iter().filter_map(|it| it.rank).collect();
+        if processes.iter().filter_map(|it| it.rank).count() > ranks.len() {
+            let warning =
+                "several traces have the same rank, so they may be from more than one run";
+            warnings.push(warning.to_owned());
         }
         let stated = processes.iter().filter_map(|process| process.ranks).max();
         let implied = ranks.last().map_or(0, |&last| u64::from(last) + 1);
         let expected = stated.map_or(implied, u64::from);
-        let found = ranks
-            .iter()
-            .filter(|&&rank| u64::from(rank) < expected)
-            .count();
-        let lacks_ranks = selection != Selection::Rank && (found as u64) < expected;
+        let found = ranks.iter().filter(|&&rank| u64::from(rank) < expected);
+        let lacks_ranks = selection != Selection::Rank && (found.count() as u64) < expected;
         if lacks_ranks && selection == Selection::All {
             let (at_least, found) = (stated.map_or("at least ", |_| ""), name_ranks(&ranks));
             warnings.push(format!(
@@ -111,57 +91,44 @@ impl Job {
         }
     }
 
+    pub fn reports(&self) -> impl Iterator<Item = (&Process, &Report)> {
+        let processes = self.processes.iter();
+        processes.flat_map(|process| process.reports.iter().map(move |it| (process, it)))
+    }
+
     /// The first of each set of violations that are the same mistake, and who had it.
     pub fn distinct_violations(&self) -> Vec<(&Violation, String)> {
-        self.grouped(|process| {
-            process
-                .violations()
-                .map(|violation| (violation.key(), violation))
-                .collect()
-        })
+        self.grouped(Process::violations, Violation::key)
     }
 
     /// Each text that the live guards left and a replay cannot make again, and who left it.
     pub fn recorded(&self) -> Vec<(&String, String)> {
-        self.grouped(|process| {
-            process
-                .after_limit
-                .iter()
-                .chain(&process.out_of_memory)
-                .map(|text| (text, text))
-                .collect()
-        })
+        self.grouped(|it| it.after_limit.iter().chain(&it.out_of_memory), |it| it)
     }
 
     /// The first item for each key, in order, and the processes that have that key.
-    fn grouped<'a, K: Eq + std::hash::Hash, T>(
+    fn grouped<'a, T, I: Iterator<Item = &'a T>, K: Eq + std::hash::Hash>(
         &'a self,
-        items: impl Fn(&'a Process) -> Vec<(K, T)>,
-    ) -> Vec<(T, String)> {
-        let mut known = FxHashMap::default();
-        let mut groups = Vec::<(T, BTreeMap<usize, &Process>)>::new();
-        for (number, process) in self.processes.iter().enumerate() {
-            for (key, item) in items(process) {
-                let index = *known.entry(key).or_insert(groups.len());
-                if index == groups.len() {
-                    groups.push((item, BTreeMap::new()));
+        items: impl Fn(&'a Process) -> I,
+        key: impl Fn(&'a T) -> K,
+    ) -> Vec<(&'a T, String)> {
+        let (mut groups, mut known) = (Vec::new(), FxHashMap::default());
+        for process in &self.processes {
+            for item in items(process) {
+                let index = *known.entry(key(item)).or_insert(groups.len());
+                match groups.get_mut(index) {
+                    None => groups.push((item, vec![process])),
+                    Some((_, who)) if std::ptr::eq(who[who.len() - 1], process) => {}
+                    Some((_, who)) => who.push(process),
                 }
-                groups[index].1.insert(number, process);
             }
         }
-        groups
-            .into_iter()
-            .map(|(item, who)| (item, name(&who.into_values().collect::<Vec<_>>())))
-            .collect()
+        groups.iter().map(|(it, who)| (*it, name(who))).collect()
     }
 
     /// The outcome in a few words.
     pub fn verdict(&self) -> String {
-        let failed: Vec<&Process> = self
-            .processes
-            .iter()
-            .filter(|process| process.count() > 0)
-            .collect();
+        let failed: Vec<_> = self.processes.iter().filter(|it| it.count() > 0).collect();
         let (count, all) = (plural(self.violations, "violation"), self.processes.len());
         match (failed.len(), all) {
             (0, _) if !self.processes.iter().any(Process::has_judged) => {
@@ -177,96 +144,62 @@ impl Job {
 
 fn name(processes: &[&Process]) -> String {
     const MOST_NAMED: usize = 4;
-    let ranks: BTreeSet<u32> = processes
-        .iter()
-        .filter_map(|process| process.rank)
-        .collect();
+    let ranks: BTreeSet<u32> = processes.iter().filter_map(|it| it.rank).collect();
     if processes.len() > 1 && ranks.len() == processes.len() {
         return name_ranks(&ranks);
     }
-    let named = processes
-        .iter()
-        .take(MOST_NAMED)
-        .map(|process| process.label());
-    let others = processes
-        .len()
-        .checked_sub(MOST_NAMED)
-        .filter(|&others| others > 0);
-    named
-        .chain(others.map(|others| format!("{others} more")))
-        .collect::<Vec<_>>()
-        .join("; ")
+    let (named, others) = processes.split_at(processes.len().min(MOST_NAMED));
+    let mut names: Vec<_> = named.iter().map(|process| process.label()).collect();
+    names.extend((!others.is_empty()).then(|| format!("{} more", others.len())));
+    names.join("; ")
 }
 
 /// `rank 2`, `ranks 0-5 and 7`.
 fn name_ranks(ranks: &BTreeSet<u32>) -> String {
     let ranks: Vec<u32> = ranks.iter().copied().collect();
-    let spans = ranks
-        .chunk_by(|a, b| b - a == 1)
-        .flat_map(|span| match span {
-            [first, _, .., last] => vec![format!("{first}-{last}")],
-            few => few.iter().map(u32::to_string).collect(),
-        });
-    format!(
-        "{} {}",
-        if ranks.len() == 1 { "rank" } else { "ranks" },
-        list(spans)
-    )
+    let spans = ranks.chunk_by(|a, b| b - a == 1);
+    let spans = spans.flat_map(|span| match span {
+        [first, _, .., last] => vec![format!("{first}-{last}")],
+        few => few.iter().map(u32::to_string).collect(),
+    });
+    let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
+    format!("{noun} {}", list(spans))
 }
 
 /// One process reads as it did live. Of several, what they share is said once.
 impl Display for Styled<'_, Job> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Self(run, palette) = *self;
-        let from = |who: &str| palette.paint(Emphasis::Gutter, format_args!("{who}:"));
-        let mut parts = Vec::new();
+        let from = |who: &str, text: &dyn Display| {
+            let who = palette.paint(Emphasis::Gutter, format_args!("{who}:"));
+            format!("{who}\n{text}")
+        };
+        let (mut parts, mut only) = (Vec::new(), None);
         if let [process] = run.processes.as_slice() {
+            only = Some(process);
             parts.extend(
                 process
                     .reports
                     .iter()
-                    .map(|report| Styled(report, palette).to_string()),
+                    .map(|it| Styled(it, palette).to_string()),
             );
         } else {
-            let violations = run.distinct_violations().into_iter();
-            parts.extend(
-                violations.map(|(violation, who)| {
-                    format!("{}\n{}", from(&who), Styled(violation, palette))
-                }),
-            );
-            let totals = run.grouped(|process| {
-                let text = |report| Styled(&Totals(report), Palette::Plain).to_string();
-                process
-                    .reports
-                    .iter()
-                    .map(|report| (text(report), report))
-                    .collect()
-            });
-            parts.extend(totals.iter().map(|(report, who)| {
-                format!("{}\n{}", from(who), Styled(&Totals(report), palette))
-            }));
+            for (violation, who) in run.distinct_violations() {
+                parts.push(from(&who, &Styled(violation, palette)));
+            }
+            let totals = |report| Styled(&Totals(report), Palette::Plain).to_string();
+            for (report, who) in run.grouped(|it| it.reports.iter(), totals) {
+                parts.push(from(&who, &Styled(&Totals(report), palette)));
+            }
         }
-        parts.extend(
-            run.recorded()
-                .iter()
-                .map(|(text, who)| format!("{}\n{text}", from(&format!("as recorded by {who}")))),
-        );
-        let is_told = matches!(run.processes.as_slice(), [only] if only.rank.is_none() && only.dropped == 0 && only.reports.len() == parts.len());
-        if !is_told || parts.len() != 1 {
-            let emphasis = if run.violations == 0 {
-                Emphasis::Strong
-            } else {
-                Emphasis::Error
-            };
-            let who = match run.processes.as_slice() {
-                [only] => format!(" in {}", only.label()),
-                _ => String::new(),
-            };
-            parts.push(format!(
-                "{} {}{who}",
-                palette.paint(emphasis, "gpu-guard:"),
-                run.verdict()
-            ));
+        for (text, who) in run.recorded() {
+            parts.push(from(&format!("as recorded by {who}"), text));
+        }
+        let is_plain = |it: &Process| it.rank.is_none() && it.dropped == 0 && it.reports.len() == 1;
+        if !only.is_some_and(is_plain) || parts.len() != 1 {
+            let who = only.map_or(String::new(), |it| format!(" in {}", it.label()));
+            let label = palette.label(run.violations > 0);
+            parts.push(format!("{label} {}{who}", run.verdict()));
         }
         writeln!(f, "{}", parts.join("\n\n"))
     }
@@ -280,9 +213,7 @@ mod tests {
     fn ranks_in_a_row_are_a_span() {
         assert_eq!(name_ranks(&[2].into()), "rank 2");
         assert_eq!(name_ranks(&[0, 1, 3].into()), "ranks 0, 1 and 3");
-        assert_eq!(
-            name_ranks(&[0, 1, 2, 3, 7, u32::MAX].into()),
-            "ranks 0-3, 7 and 4294967295"
-        );
+        let ranks = [0, 1, 2, 3, 7, u32::MAX].into();
+        assert_eq!(name_ranks(&ranks), "ranks 0-3, 7 and 4294967295");
     }
 }

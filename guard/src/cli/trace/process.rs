@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Rule, SiteKey, SiteUsage, Size, Usage};
+use crate::model::{Allowed, Rule, SiteKey, SiteUsage, Size, Usage};
 use crate::report::{Report, Violation};
 use crate::trace::format::Header;
 
@@ -53,10 +53,8 @@ impl Process {
 
     pub fn add(&mut self, mut report: Report) {
         report.warm_up.demands = Vec::new();
-        let index = *self
-            .by_name
-            .entry((report.name.clone(), report.rule))
-            .or_insert(self.reports.len());
+        let key = (report.name.clone(), report.rule);
+        let index = *self.by_name.entry(key).or_insert(self.reports.len());
         match self.reports.get_mut(index) {
             Some(sum) => fold(sum, report),
             None => self.reports.push(report),
@@ -82,11 +80,8 @@ impl Process {
 
     /// Every time that a check failed.
     pub fn count(&self) -> u64 {
-        self.violations()
-            .map(|violation| violation.count)
-            .sum::<u64>()
-            + self.after_limit.len() as u64
-            + self.dropped
+        let judged: u64 = self.violations().map(|violation| violation.count).sum();
+        judged + self.after_limit.len() as u64 + self.dropped
     }
 
     pub fn has_judged(&self) -> bool {
@@ -94,81 +89,63 @@ impl Process {
     }
 
     pub fn label(&self) -> String {
-        let Self {
-            program, pid, host, ..
-        } = self;
-        let process = format!("{program}, process {pid} on {host}");
-        self.rank
-            .map_or(process.clone(), |rank| format!("rank {rank} ({process})"))
+        let process = format!("{}, process {} on {}", self.program, self.pid, self.host);
+        match self.rank {
+            Some(rank) => format!("rank {rank} ({process})"),
+            None => process,
+        }
     }
 }
 
 /// Adds a later run of a guard to the earlier ones. The first run's warm-up stands for all.
 fn fold(sum: &mut Report, run: Report) {
-    fn join<T>(
-        into: &mut Vec<T>,
-        items: Vec<T>,
-        same: impl Fn(&T, &T) -> bool,
-        add: impl Fn(&mut T, T),
-    ) {
-        for item in items {
-            match into.iter_mut().find(|known| same(known, &item)) {
-                Some(known) => add(known, item),
-                None => into.push(item),
-            }
-        }
-    }
-
     sum.steps += run.steps;
     sum.judged_steps += run.judged_steps;
     sum.steady_steps += run.steady_steps;
     sum.threads = sum.threads.max(run.threads);
-    let same = |a: &Violation, b: &Violation| a.place == b.place && a.key() == b.key();
-    join(&mut sum.violations, run.violations, same, |known, more| {
+    let key = |it: &Violation| (it.place, it.key());
+    join(&mut sum.violations, run.violations, key, |known, more| {
         known.count += more.count;
         known.last_step = known.last_step.max(more.last_step);
     });
-    join(
-        &mut sum.allowed,
-        run.allowed,
-        |a, b| a.reason == b.reason,
-        |known, more| {
-            known.allocations += more.allocations;
-            known.bytes += more.bytes;
-        },
-    );
-    join(
-        &mut sum.usage,
-        run.usage,
-        |a, b| a.place == b.place,
-        fold_usage,
-    );
-    join(&mut sum.notices, run.notices, PartialEq::eq, |_, _| {});
+    let reason = |it: &Allowed| it.reason.clone();
+    join(&mut sum.allowed, run.allowed, reason, |known, more| {
+        known.allocations += more.allocations;
+        known.bytes += more.bytes;
+    });
+    join(&mut sum.usage, run.usage, |it| it.place, fold_usage);
+    join(&mut sum.notices, run.notices, Clone::clone, |_, _| {});
     sum.notices.truncate(MOST_TEXTS);
-    join(&mut sum.advice, run.advice, PartialEq::eq, |_, _| {});
-    join(&mut sum.watched, run.watched, PartialEq::eq, |_, _| {});
+    join(&mut sum.advice, run.advice, Clone::clone, |_, _| {});
+    join(&mut sum.watched, run.watched, Clone::clone, |_, _| {});
+}
+
+/// Adds each item to the first that has its key, or else appends it.
+fn join<T, K: PartialEq>(into: &mut Vec<T>, items: Vec<T>, key: fn(&T) -> K, add: fn(&mut T, T)) {
+    for item in items {
+        let wanted = key(&item);
+        match into.iter_mut().find(|known| key(known) == wanted) {
+            Some(known) => add(known, item),
+            None => into.push(item),
+        }
+    }
 }
 
 /// The peak is that of the run with the highest, and what is kept that of the run that kept most, each
 /// with its own sites, so that they still add up.
 fn fold_usage(sum: &mut Usage, mut run: Usage) {
-    let lower = if run.peak > sum.peak {
-        &mut sum.sites
-    } else {
-        &mut run.sites
-    };
+    let mut lower = &mut run.sites;
+    if run.peak > sum.peak {
+        (sum.peak, sum.peak_step, lower) = (run.peak, run.peak_step, &mut sum.sites);
+    }
     for site in lower {
         (site.at_peak, site.blocks_at_peak) = (Size::ZERO, 0);
     }
-    let lower = if run.kept > sum.kept {
-        &mut sum.sites
-    } else {
-        &mut run.sites
+    let lower = match run.kept > sum.kept {
+        true => &mut sum.sites,
+        false => &mut run.sites,
     };
     lower.iter_mut().for_each(|site| site.kept = Size::ZERO);
-    if run.peak > sum.peak {
-        (sum.peak, sum.peak_step) = (run.peak, run.peak_step);
-    }
     (sum.live, sum.kept) = (run.live, sum.kept.max(run.kept));
     sum.allocations += run.allocations;
 

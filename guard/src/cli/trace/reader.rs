@@ -105,16 +105,12 @@ impl<R: BufRead> Reader<R> {
             }
             Err(error) => return Err(self.malformed(&error)),
         };
-        match label.version.as_u64() {
+        let version = label.version;
+        match version.as_u64() {
             _ if label.format != FORMAT => Err(NO_HEADER),
-            Some(VERSION) => {
-                serde_json::from_slice(self.text()).map_err(|error| self.malformed(&error))
-            }
+            Some(VERSION) => serde_json::from_slice(self.text()).map_err(|it| self.malformed(&it)),
             Some(other) => Err(Error::Version(other)),
-            None => Err(self.damaged(format!(
-                "the version {} is not a whole number",
-                label.version
-            ))),
+            None => Err(self.damaged(format!("the version {version} is not a whole number"))),
         }
     }
 
@@ -139,21 +135,17 @@ impl<R: BufRead> Reader<R> {
         let keys = serde_json::from_slice::<BTreeMap<String, IgnoredAny>>(self.text())
             .map(|map| map.into_keys());
         let keys: Vec<String> = keys.into_iter().flatten().collect();
-        match keys.as_slice() {
-            [kind]
-                if error
-                    .to_string()
-                    .starts_with(&format!("unknown variant `{kind}`")) =>
-            {
-                self.skipped.get_or_insert_with(|| (kind.clone(), 0)).1 += 1;
-                return Ok(());
-            }
-            [_, _, ..] if self.names_the_format() => {
-                return Err(self.damaged(
-                    "another trace starts here; give each process its own file".to_owned(),
-                ));
-            }
-            _ => {}
+        if let [kind] = &keys[..]
+            && error
+                .to_string()
+                .starts_with(&format!("unknown variant `{kind}`"))
+        {
+            self.skipped.get_or_insert_with(|| (kind.clone(), 0)).1 += 1;
+            return Ok(());
+        }
+        if keys.len() > 1 && self.names_the_format() {
+            let cause = "another trace starts here; give each process its own file";
+            return Err(self.damaged(cause.to_owned()));
         }
         let (damaged, number) = (self.malformed(error), self.number);
         let is_unfinished = error.is_eof() || (keys.is_empty() && !self.line.ends_with(b"\n"));
@@ -183,11 +175,7 @@ impl<R: BufRead> Reader<R> {
     }
 
     fn names_the_format(&self) -> bool {
-        self.text().starts_with(b"{")
-            && self
-                .line
-                .windows(FORMAT.len())
-                .any(|text| text == FORMAT.as_bytes())
+        self.text().starts_with(b"{") && String::from_utf8_lossy(&self.line).contains(FORMAT)
     }
 
     /// A crash can leave zeros where the end of a file was to go.
@@ -197,10 +185,8 @@ impl<R: BufRead> Reader<R> {
             .strip_prefix(BOM)
             .unwrap_or(&self.line)
             .trim_ascii();
-        &text[..text
-            .iter()
-            .rposition(|&byte| byte != 0)
-            .map_or(0, |last| last + 1)]
+        let zeros = text.iter().rev().take_while(|&&byte| byte == 0).count();
+        &text[..text.len() - zeros]
     }
 
     /// Moves to the next line that is not blank, if there is one.
@@ -209,16 +195,16 @@ impl<R: BufRead> Reader<R> {
             self.line.clear();
             self.number += 1;
             let most = LONGEST_LINE.get() + b"\r\n".len() as u64;
-            let read = self
-                .input
-                .by_ref()
+            match (&mut self.input)
                 .take(most)
-                .read_until(b'\n', &mut self.line);
-            // A gzip file that is cut short ends as a plain one does.
-            read.or_else(|error| match error.kind() {
-                io::ErrorKind::UnexpectedEof => Ok(0),
-                _ => Err(error),
-            })?;
+                .read_until(b'\n', &mut self.line)
+            {
+                // A gzip file that is cut short ends as a plain one does.
+                Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
+                    return Err(error.into());
+                }
+                _ => {}
+            }
             match self.line.len() as u64 {
                 0 => return Ok(false),
                 read if read == most && !self.line.ends_with(b"\n") => {

@@ -2,6 +2,7 @@
 //!
 //! Steps are gathered in columns. When there are too many, each pair becomes one.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
@@ -127,10 +128,7 @@ impl Timeline {
                 return None;
             }
             _ => {
-                self.guards.push(GuardTimeline {
-                    name: name.to_owned(),
-                    ..GuardTimeline::default()
-                });
+                self.guards.push_mut(GuardTimeline::default()).name = name.to_owned();
                 self.guards.len() - 1
             }
         };
@@ -195,11 +193,13 @@ impl GuardTimeline {
 
     pub fn begin(&mut self, is_warm: bool) {
         if !is_warm && !std::mem::replace(&mut self.has_baseline, true) {
-            let stacks = self
+            for totals in self
                 .places
                 .values_mut()
-                .flat_map(|series| series.stacks.values_mut());
-            stacks.for_each(|totals| totals.baseline = totals.after(self.steps));
+                .flat_map(|it| it.stacks.values_mut())
+            {
+                totals.baseline = totals.after(self.steps);
+            }
         }
         self.places.values_mut().for_each(PlaceTimeline::note_peaks);
     }
@@ -220,15 +220,13 @@ impl GuardTimeline {
                 last: 0,
                 warm_steps: 0,
             });
-            self.places
-                .values_mut()
-                .for_each(|series| series.samples.push(Sample::default()));
         }
         self.steps += 1;
         let at = self.columns.len() - 1;
         self.columns[at].last = self.steps;
         self.columns[at].warm_steps += u64::from(is_warm);
         for series in self.places.values_mut() {
+            series.samples.resize_with(at + 1, Sample::default);
             let sample = &mut series.samples[at];
             sample.live = size(series.live);
             sample.peak = sample.peak.max(size(std::mem::take(&mut series.peak)));
@@ -248,25 +246,20 @@ impl GuardTimeline {
 
     /// Shares out the last column's bytes among the stacks. Call it at the trace's end too.
     pub fn split_last_column(&mut self) {
-        for PlaceTimeline {
-            samples, stacks, ..
-        } in self.places.values_mut()
-        {
-            let Some(sample) = samples.last_mut() else {
-                continue;
-            };
-            let held = stacks
-                .iter()
-                .map(|(&stack, totals)| (stack, size(totals.after(self.steps))));
+        for series in self.places.values_mut() {
+            let stacks = series.stacks.iter();
+            let held = stacks.map(|(&stack, totals)| (stack, size(totals.after(self.steps))));
             let mut held: Vec<_> = held.filter(|&(_, bytes)| bytes > Size::ZERO).collect();
             if held.len() > MOST_STACKS {
                 held.select_nth_unstable_by_key(MOST_STACKS, |&(stack, bytes)| {
-                    (std::cmp::Reverse(bytes), stack)
+                    (Reverse(bytes), stack)
                 });
                 held.truncate(MOST_STACKS);
                 held.shrink_to_fit();
             }
-            sample.stacks = held;
+            if let Some(sample) = series.samples.last_mut() {
+                sample.stacks = held;
+            }
         }
     }
 
@@ -319,17 +312,12 @@ mod tests {
 
         let series = &guard.places[&Place::HEAP];
         assert_eq!((guard.columns.len(), series.samples.len()), (313, 313));
-        assert_eq!(
-            (guard.columns[0].warm_steps, guard.columns[312].last),
-            (3, 5001)
-        );
+        assert_eq!(guard.columns[0].warm_steps, 3);
+        assert_eq!(guard.columns[312].last, 5001);
         for (column, sample) in guard.columns.iter().zip(&series.samples) {
             let live = Size::bytes(column.last * 10);
-            let peak = if (column.first..=column.last).contains(&1234) {
-                1_012_340
-            } else {
-                live.get() + 7
-            };
+            let has_spike = (column.first..=column.last).contains(&1234);
+            let peak = if has_spike { 1_012_340 } else { live.get() + 7 };
             assert_eq!((sample.live, sample.peak.get()), (live, peak));
             assert_eq!(sample.stacks, [(StackId(1), live)]);
         }

@@ -1,5 +1,6 @@
 use proptest::prelude::*;
 
+use super::evidence::Verdict::Healthy;
 use super::evidence::{Doubt, Evidence, Shape, Verdict};
 use super::history::{History, Total};
 use super::{judge, judge_total};
@@ -66,6 +67,12 @@ fn assert_leak(verdict: Verdict, shape: Shape, bytes_per_step: u64) -> Evidence 
     evidence
 }
 
+#[track_caller]
+fn assert_in_doubt(verdict: Verdict, doubt: Doubt) {
+    let is_so = matches!(verdict, Verdict::InDoubt(found, _) if found == doubt);
+    assert!(is_so, "{verdict:?}");
+}
+
 #[test]
 fn a_block_of_each_step_piles_up_in_a_run_of_any_length() {
     for steps in 16..300 {
@@ -79,10 +86,10 @@ fn a_block_of_each_step_piles_up_in_a_run_of_any_length() {
 
 #[test]
 fn a_short_run_or_a_small_gain_is_healthy() {
-    assert_eq!(verdict(15, kept(1..=15)), Verdict::Healthy);
+    assert_eq!(verdict(15, kept(1..=15)), Healthy);
     assert_eq!(
         verdict(100, (1..=100).map(|step| (step, NEVER, 512))),
-        Verdict::Healthy
+        Healthy
     );
 }
 
@@ -107,7 +114,7 @@ fn one_block_of_each_epoch_is_a_leak_wherever_in_the_epoch_it_is_kept() {
 fn what_each_epoch_resets_is_healthy_wherever_the_run_ends() {
     for steps in 51..500 {
         let blocks = (1..=steps).map(|step: u64| (step, step.next_multiple_of(50) + 1, MIB));
-        assert_eq!(verdict(steps, blocks), Verdict::Healthy, "{steps} steps");
+        assert_eq!(verdict(steps, blocks), Healthy, "{steps} steps");
     }
 }
 
@@ -123,36 +130,22 @@ fn a_late_leak_is_dated_and_set_up_does_not_hide_it() {
 
 #[test]
 fn growth_that_is_recent_or_rare_is_in_doubt() {
-    for verdict in [
-        verdict(1000, kept(900..=1000)),
-        verdict(1000, kept([200, 610, 900])),
-    ] {
-        assert!(
-            matches!(verdict, Verdict::InDoubt(Doubt::Sparse, _)),
-            "{verdict:?}"
-        );
-    }
+    assert_in_doubt(verdict(1000, kept(900..=1000)), Doubt::Sparse);
+    assert_in_doubt(verdict(1000, kept([200, 610, 900])), Doubt::Sparse);
 }
 
 #[test]
 fn growth_that_slows_and_never_stops_is_in_doubt() {
-    let verdict = verdict(2000, kept((1..200).map(|key| 1 + key * key / 20)));
-    assert!(
-        matches!(verdict, Verdict::InDoubt(Doubt::Slowing, _)),
-        "{verdict:?}"
-    );
+    let steps = (1..200).map(|key| 1 + key * key / 20);
+    assert_in_doubt(verdict(2000, kept(steps)), Doubt::Slowing);
 }
 
 #[test]
 fn a_buffer_is_healthy_once_it_is_full() {
     for capacity in [100, 333, 600, 900] {
         let overwritten = (1..=1000).map(|step| (step, step + capacity, MIB));
-        assert_eq!(verdict(1000, overwritten), Verdict::Healthy, "{capacity}");
-        assert_eq!(
-            verdict(1000, kept(1..=capacity)),
-            Verdict::Healthy,
-            "{capacity}"
-        );
+        assert_eq!(verdict(1000, overwritten), Healthy, "{capacity}");
+        assert_eq!(verdict(1000, kept(1..=capacity)), Healthy, "{capacity}");
     }
 }
 
@@ -182,7 +175,7 @@ fn a_vec_doubles_however_long_ago_it_last_did() {
 
 #[test]
 fn a_vec_that_has_found_its_size_is_healthy() {
-    assert_eq!(verdict(1000, extended(1..=333, KIB)), Verdict::Healthy);
+    assert_eq!(verdict(1000, extended(1..=333, KIB)), Healthy);
 }
 
 #[test]
@@ -199,7 +192,7 @@ fn a_total_is_healthy_if_it_repeats_jumps_or_saturates() {
         let saturation = |step| (1e9 * (1.0 - (-3.0 * step as f64 / length as f64).exp())) as u64;
         let levels: [&dyn Fn(u64) -> u64; 3] = [&saw_tooth, &jump, &saturation];
         for level in levels {
-            assert_eq!(verdict_of_total(1000, level), Verdict::Healthy, "{length}");
+            assert_eq!(verdict_of_total(1000, level), Healthy, "{length}");
         }
     }
 }
@@ -208,22 +201,18 @@ fn a_total_is_healthy_if_it_repeats_jumps_or_saturates() {
 fn a_cycle_that_nearly_fits_the_buckets_is_healthy() {
     for length in (60..70).chain(120..136).chain(250..262) {
         let blocks = (1..=8192).map(|step: u64| (step, step.next_multiple_of(length) + 1, MIB));
-        assert_eq!(verdict(8192, blocks), Verdict::Healthy, "{length}");
+        assert_eq!(verdict(8192, blocks), Healthy, "{length}");
         let total = verdict_of_total(8192, |step| (length - step % length) * MIB);
-        assert_eq!(total, Verdict::Healthy, "{length}");
+        assert_eq!(total, Healthy, "{length}");
     }
 }
 
 #[test]
 fn ten_million_steps_take_little_memory_and_are_judged_rightly() {
     let steps = 10_000_000;
-    let blocks = || {
-        (1..=steps)
-            .step_by(50)
-            .map(|step| (step, step + 100, 1 << 30))
-    };
-    let mut history = history(steps, blocks());
-    assert_eq!(judge(&history, steps, LEAST_GAIN), Verdict::Healthy);
+    let blocks = (1..=steps).step_by(50).map(|it| (it, it + 100, 1 << 30));
+    let mut history = history(steps, blocks);
+    assert_eq!(judge(&history, steps, LEAST_GAIN), Healthy);
     (1..=steps)
         .step_by(1000)
         .for_each(|step| history.kept(step, 4000, 1));

@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::graph::{Adjacency, Graph, Node, NodeId};
-use super::{LineId, Question};
+use super::{Classifier, LineId};
 use crate::model::{KeeperKind, Size, StepId};
 
 /// False edges often lead to the survivors of two steps, and seldom to those of more.
@@ -59,8 +59,8 @@ pub(super) struct Dated<'a> {
 struct Holders(BTreeMap<(KeeperKind, LineId), Holder>);
 
 impl<'a> Dated<'a> {
-    pub fn new(graph: &'a Graph, question: &mut impl Question) -> Self {
-        let weights: Vec<u64> = graph.nodes.iter().map(|it| question.weight(it)).collect();
+    pub fn new(graph: &'a Graph, classifier: &mut impl Classifier) -> Self {
+        let weights: Vec<u64> = graph.nodes.iter().map(|it| classifier.weight(it)).collect();
         let parents = graph.edges.reversed();
         let mut dates = vec![Node::NO_STEP; weights.len()];
         let mut queue: Vec<NodeId> = graph.ids().filter(|&it| weights[it as usize] > 0).collect();
@@ -86,7 +86,7 @@ impl<'a> Dated<'a> {
         }
         let mut lines = vec![LineId(0); weights.len()];
         for node in queue {
-            lines[node as usize] = question.line(graph.node(node).stack);
+            lines[node as usize] = classifier.line(graph.node(node).stack);
         }
         Self {
             graph,
@@ -125,11 +125,8 @@ impl<'a> Dated<'a> {
                     }
                 }
                 let parents = self.parents.of(block).iter().copied();
-                blocks.extend(
-                    parents
-                        .filter(|&it| self.is_link(it, block))
-                        .filter(&mut is_new),
-                );
+                let linked = parents.filter(|&it| self.is_link(it, block));
+                blocks.extend(linked.filter(&mut is_new));
             }
             // The nodes of a tree of plain values are the leak themselves.
             let leaked = blocks
@@ -140,12 +137,8 @@ impl<'a> Dated<'a> {
                 dates.clear();
             }
             if let Some(&newest) = blocks.iter().max_by_key(|&&it| self.born(it)) {
-                holders.add(
-                    KeeperKind::Collection,
-                    self.line(newest),
-                    blocks.drain(..),
-                    &mut dates,
-                );
+                let line = self.line(newest);
+                holders.add(KeeperKind::Collection, line, blocks.drain(..), &mut dates);
             }
         }
     }

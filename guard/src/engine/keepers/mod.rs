@@ -23,7 +23,7 @@ use crate::model::{KeeperKind, StackId};
 pub(crate) struct LineId(pub u32);
 
 /// What the search has to be told about the blocks.
-pub(crate) trait Question {
+pub(crate) trait Classifier {
     /// How much of the leak a block is, which is zero unless it is a survivor.
     fn weight(&mut self, node: &Node) -> u64;
 

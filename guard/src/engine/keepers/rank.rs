@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::Question;
+use super::Classifier;
 use super::graph::{Graph, NodeId};
 use super::holders::{Dated, Holder};
 use crate::model::{KeeperKind, MOST_KEEPERS, StackId, StepId};
@@ -54,14 +54,14 @@ struct Candidate {
 }
 
 /// The keepers in `now`, the likeliest first. There are none if the evidence is weak.
-pub(crate) fn rank(now: &Graph, earlier: &Graph, question: &mut impl Question) -> Vec<Ranked> {
-    let (now, earlier) = (Dated::new(now, question), Dated::new(earlier, question));
+pub(crate) fn rank(now: &Graph, earlier: &Graph, classifier: &mut impl Classifier) -> Vec<Ranked> {
+    let (now, earlier) = (Dated::new(now, classifier), Dated::new(earlier, classifier));
     let total = |dated: &Dated| dated.weights.iter().sum::<u64>();
-    let least = match question.is_exact() {
+    let least = match classifier.is_exact() {
         true => LEAST_SHARE * total(&now).saturating_sub(total(&earlier)) as f64,
         false => 0.0,
     };
-    let mut candidates = candidates(&now, &earlier, question);
+    let mut candidates = candidates(&now, &earlier, classifier);
     candidates.retain(|it| it.gain > 0 && it.gain as f64 >= least);
 
     let mut unexplained = now.weights.clone();
@@ -82,14 +82,14 @@ pub(crate) fn rank(now: &Graph, earlier: &Graph, question: &mut impl Question) -
 }
 
 /// The holders that are still growing, and that span the most of the run.
-fn candidates(now: &Dated, earlier: &Dated, question: &impl Question) -> Vec<Candidate> {
+fn candidates(now: &Dated, earlier: &Dated, classifier: &impl Classifier) -> Vec<Candidate> {
     let before = earlier.holders();
     let former = |holder: &Holder| {
         let mut before = before.iter();
         before.find(|it| (it.kind, it.line) == (holder.kind, holder.line))
     };
     let mut holders = now.holders();
-    holders.retain(|it| question.suspects(it.kind, it.line));
+    holders.retain(|it| classifier.suspects(it.kind, it.line));
     let [then, latest] = [earlier, now].map(|it| it.graph.latest_step());
     holders.retain(|it| {
         former(it).is_none_or(|former| {

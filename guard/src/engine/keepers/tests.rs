@@ -1,6 +1,7 @@
 //! The ranking, on graphs that are built by hand.
 
 use super::*;
+use crate::model::KeeperKind::*;
 use crate::model::{Place, Size, StepId};
 
 /// Each line has one stack, of the same number. Only `DATA` leaks.
@@ -14,7 +15,7 @@ const BYTES: u64 = 64;
 
 struct Plain;
 
-impl Question for Plain {
+impl Classifier for Plain {
     fn weight(&mut self, node: &Node) -> u64 {
         u64::from(node.stack.0 == DATA && node.is_counted()) * node.size.get()
     }
@@ -34,26 +35,25 @@ impl Question for Plain {
 
 #[derive(Default)]
 struct Heap {
-    nodes: Vec<Node>,
+    graph: Graph,
     edges: Vec<Vec<NodeId>>,
-    roots: Vec<NodeId>,
 }
 
 impl Heap {
     fn block(&mut self, line: u32, born: u64, points_at: &[NodeId]) -> NodeId {
-        self.nodes.push(Node {
+        self.graph.nodes.push(Node {
             size: Size::bytes(BYTES),
             stack: StackId(line),
             place: Place::HEAP,
             born: StepId(born),
         });
         self.edges.push(points_at.to_vec());
-        self.nodes.len() as NodeId - 1
+        self.graph.nodes.len() as NodeId - 1
     }
 
     fn variable(&mut self, line: u32, born: u64, points_at: &[NodeId]) -> NodeId {
         let block = self.block(line, born, points_at);
-        self.roots.push(block);
+        self.graph.roots.push(block);
         block
     }
 
@@ -64,6 +64,13 @@ impl Heap {
 
     fn tensors(&mut self, steps: impl Iterator<Item = u64>) -> Vec<NodeId> {
         steps.map(|step| self.tensor(step)).collect()
+    }
+
+    /// A variable that holds a tensor of each of these steps.
+    fn list(&mut self, line: u32, born: u64, steps: impl Iterator<Item = u64>) -> Vec<NodeId> {
+        let entries = self.tensors(steps);
+        self.variable(line, born, &entries);
+        entries
     }
 
     fn link(&mut self, from: NodeId, to: NodeId) {
@@ -81,14 +88,10 @@ fn ranked(build: impl Fn(&mut Heap, u64)) -> Vec<Ranked> {
     let [now, earlier] = [100, 64].map(|steps| {
         let mut heap = Heap::default();
         build(&mut heap, steps);
-        let mut edges = Adjacency::default();
-        heap.edges.iter_mut().for_each(|list| edges.push(list));
-        let Heap { nodes, roots, .. } = heap;
-        Graph {
-            nodes,
-            edges,
-            roots,
-        }
+        heap.edges
+            .iter_mut()
+            .for_each(|it| heap.graph.edges.push(it));
+        heap.graph
     });
     rank(&now, &earlier, &mut Plain)
 }
@@ -100,7 +103,7 @@ fn a_vec_is_named_and_not_the_struct_that_owns_it() {
         let buffer = heap.block(LOG, steps / 2, &entries);
         heap.variable(OTHER, 0, &[buffer]);
     });
-    assert_eq!(found, [(KeeperKind::Collection, LOG, 100)]);
+    assert_eq!(found, [(Collection, LOG, 100)]);
 }
 
 #[test]
@@ -114,7 +117,7 @@ fn of_nested_collections_the_one_that_gains_entries_is_named() {
             .collect();
         heap.variable(OTHER, 1, &lists);
     });
-    assert_eq!(in_ten_lists, [(KeeperKind::Collection, LOG, 100)]);
+    assert_eq!(in_ten_lists, [(Collection, LOG, 100)]);
 
     let in_lists_of_four = keepers(|heap, steps| {
         let lists: Vec<_> = (1..=steps)
@@ -126,7 +129,7 @@ fn of_nested_collections_the_one_that_gains_entries_is_named() {
             .collect();
         heap.variable(LOG, steps / 2, &lists);
     });
-    assert_eq!(in_lists_of_four, [(KeeperKind::Collection, LOG, 25)]);
+    assert_eq!(in_lists_of_four, [(Collection, LOG, 25)]);
 }
 
 #[test]
@@ -144,7 +147,7 @@ fn the_nodes_of_a_queue_and_of_a_list_are_one_collection() {
                 last = node;
             }
         });
-        assert_eq!(found, [(KeeperKind::Collection, LOG, 100)]);
+        assert_eq!(found, [(Collection, LOG, 100)]);
     }
 }
 
@@ -153,44 +156,37 @@ fn a_ring_is_not_named_beside_a_leak_that_holds_far_less() {
     // The last three were still filling at the earlier scan.
     for capacity in [8, 60, 70, 80, 90] {
         let found = keepers(|heap, steps| {
-            let recent = heap.tensors(steps.saturating_sub(capacity) + 1..=steps);
-            heap.variable(OTHER, 1, &recent);
-            let kept = heap.tensors((1..=steps).step_by(10));
-            heap.variable(LOG, 1, &kept);
+            heap.list(OTHER, 1, steps.saturating_sub(capacity) + 1..=steps);
+            heap.list(LOG, 1, (1..=steps).step_by(10));
         });
-        assert_eq!(found, [(KeeperKind::Collection, LOG, 10)], "{capacity}");
+        assert_eq!(found, [(Collection, LOG, 10)], "{capacity}");
     }
 }
 
 #[test]
 fn a_ring_that_has_just_filled_does_not_hide_a_leak_that_began_late() {
     let found = keepers(|heap, steps| {
-        let recent = heap.tensors(steps.saturating_sub(80) + 1..=steps);
-        heap.variable(OTHER, 1, &recent);
-        let kept = heap.tensors(70..=steps);
-        heap.variable(LOG, 70, &kept);
+        heap.list(OTHER, 1, steps.saturating_sub(80) + 1..=steps);
+        heap.list(LOG, 70, 70..=steps);
     });
-    assert_eq!(found, [(KeeperKind::Collection, LOG, 31)]);
+    assert_eq!(found, [(Collection, LOG, 31)]);
 }
 
 #[test]
 fn a_queue_that_lengthens_is_named_though_it_drops_its_oldest() {
     for percent_served in [2, 10, 50, 90] {
         let found = keepers(|heap, steps| {
-            let waiting = heap.tensors(steps * percent_served / 100 + 1..=steps);
-            heap.variable(LOG, 1, &waiting);
+            heap.list(LOG, 1, steps * percent_served / 100 + 1..=steps);
         });
-        assert_eq!(found, [(KeeperKind::Collection, LOG, 100 - percent_served)]);
+        assert_eq!(found, [(Collection, LOG, 100 - percent_served)]);
     }
 }
 
 #[test]
 fn a_ring_is_not_named_when_the_true_keeper_has_too_few_steps() {
     let found = keepers(|heap, steps| {
-        let recent = heap.tensors(steps - 7..=steps);
-        heap.variable(OTHER, 1, &recent);
-        let kept = heap.tensors(99..=steps);
-        heap.variable(LOG, 99, &kept);
+        heap.list(OTHER, 1, steps - 7..=steps);
+        heap.list(LOG, 99, 99..=steps);
     });
     assert_eq!(found, []);
 }
@@ -198,8 +194,7 @@ fn a_ring_is_not_named_when_the_true_keeper_has_too_few_steps() {
 #[test]
 fn what_a_ring_holds_too_is_not_counted_as_the_keepers_alone() {
     let found = ranked(|heap, steps| {
-        let entries = heap.tensors(1..=steps);
-        heap.variable(LOG, 1, &entries);
+        let entries = heap.list(LOG, 1, 1..=steps);
         heap.variable(OTHER, 1, &entries[entries.len() - 8..]);
     });
     let sizes: Vec<_> = (found.iter().map(|it| (it.alone.len(), it.shared.len()))).collect();
@@ -210,12 +205,10 @@ fn what_a_ring_holds_too_is_not_counted_as_the_keepers_alone() {
 fn two_leaks_are_both_named_and_the_larger_leads() {
     let found = keepers(|heap, steps| {
         for (line, every) in [(LOG, 2), (OTHER, 1)] {
-            let entries = heap.tensors((1..=steps).step_by(every));
-            heap.variable(line, 1, &entries);
+            heap.list(line, 1, (1..=steps).step_by(every));
         }
     });
-    let kind = KeeperKind::Collection;
-    assert_eq!(found, [(kind, OTHER, 100), (kind, LOG, 50)]);
+    assert_eq!(found, [(Collection, OTHER, 100), (Collection, LOG, 50)]);
 }
 
 #[test]
@@ -226,9 +219,9 @@ fn a_chain_is_named_by_the_value_that_is_carried_over() {
             let (loss, decayed) = (heap.tensor(step), heap.block(OTHER, step, &[total]));
             total = heap.block(LOG, step, &[decayed, loss]);
         }
-        heap.roots.push(total);
+        heap.graph.roots.push(total);
     });
-    assert_eq!(found, [(KeeperKind::Chain, LOG, 100)]);
+    assert_eq!(found, [(Chain, LOG, 100)]);
 }
 
 #[test]
@@ -242,13 +235,13 @@ fn entries_that_each_point_at_the_last_steps_weights_are_no_chain() {
             .collect();
         heap.variable(LOG, 1, &entries);
     });
-    assert_eq!(found, [(KeeperKind::Collection, LOG, 99)]);
+    assert_eq!(found, [(Collection, LOG, 99)]);
 }
 
 #[test]
 fn forgotten_blocks_are_told_from_a_cycle() {
     let forgotten = keepers(|heap, steps| drop(heap.tensors(1..=steps)));
-    assert_eq!(forgotten, [(KeeperKind::Forgotten, HANDLE, 100)]);
+    assert_eq!(forgotten, [(Forgotten, HANDLE, 100)]);
 
     let cycles = keepers(|heap, steps| {
         for step in 1..=steps {
@@ -258,13 +251,13 @@ fn forgotten_blocks_are_told_from_a_cycle() {
             heap.link(child, parent);
         }
     });
-    assert_eq!(cycles, [(KeeperKind::Cycle, LOG, 100)]);
+    assert_eq!(cycles, [(Cycle, LOG, 100)]);
 }
 
 #[test]
 fn blocks_that_variables_point_at_were_not_forgotten() {
     assert_eq!(
-        keepers(|heap, steps| heap.roots = heap.tensors(1..=steps)),
+        keepers(|heap, steps| heap.graph.roots = heap.tensors(1..=steps)),
         []
     );
 }
@@ -276,33 +269,31 @@ fn a_few_stale_pointers_do_not_make_a_keeper() {
         let stale: Vec<_> = entries.into_iter().step_by(30).collect();
         heap.variable(OTHER, 1, &stale);
     });
-    assert_eq!(found, [(KeeperKind::Forgotten, HANDLE, 96)]);
+    assert_eq!(found, [(Forgotten, HANDLE, 96)]);
 }
 
 #[test]
 fn entries_that_stale_pointers_link_are_no_queue() {
     let found = keepers(|heap, steps| {
-        let entries = heap.tensors(1..=steps);
+        let entries = heap.list(LOG, 1, 1..=steps);
         if steps == 100 {
             entries.windows(2).for_each(|it| heap.link(it[0], it[1]));
         }
-        heap.variable(LOG, 1, &entries);
     });
-    assert_eq!(found, [(KeeperKind::Collection, LOG, 100)]);
+    assert_eq!(found, [(Collection, LOG, 100)]);
 }
 
 #[test]
 fn a_few_stale_pointers_across_the_whole_run_do_not_hide_the_collection() {
     let found = keepers(|heap, steps| {
-        let entries = heap.tensors(1..=steps);
+        let entries = heap.list(LOG, 1, 1..=steps);
         if steps == 100 {
             heap.link(entries[99], entries[98]);
             heap.link(entries[98], entries[50]);
             heap.link(entries[50], entries[0]);
         }
-        heap.variable(LOG, 1, &entries);
     });
-    assert_eq!(found, [(KeeperKind::Collection, LOG, 100)]);
+    assert_eq!(found, [(Collection, LOG, 100)]);
 }
 
 #[test]
@@ -314,9 +305,9 @@ fn a_sum_is_named_and_not_a_false_chain_among_its_terms() {
             last.replace(term).inspect(|&last| heap.link(term, last));
             total = heap.block(LOG, step, &[total, term]);
         }
-        heap.roots.push(total);
+        heap.graph.roots.push(total);
     });
-    assert_eq!(found, [(KeeperKind::Chain, LOG, 100)]);
+    assert_eq!(found, [(Chain, LOG, 100)]);
 }
 
 #[test]
@@ -332,7 +323,7 @@ fn entries_keep_their_own_dates_though_stale_pointers_are_a_shorter_way_to_one_s
             .collect();
         heap.variable(LOG, 1, &entries);
     });
-    assert_eq!(found, [(KeeperKind::Collection, LOG, 10)]);
+    assert_eq!(found, [(Collection, LOG, 10)]);
 }
 
 #[test]
@@ -350,10 +341,9 @@ fn a_ring_is_not_named_for_stale_pointers_to_what_something_else_holds() {
 #[test]
 fn a_collection_of_few_steps_is_named_for_what_it_alone_holds() {
     let found = keepers(|heap, steps| {
-        let entries = heap.tensors((1..=steps).step_by(30));
-        heap.variable(LOG, 1, &entries);
+        heap.list(LOG, 1, (1..=steps).step_by(30));
     });
-    assert_eq!(found, [(KeeperKind::Collection, LOG, 4)]);
+    assert_eq!(found, [(Collection, LOG, 4)]);
 }
 
 #[test]
@@ -367,5 +357,5 @@ fn entries_that_share_weights_with_stale_pointers_are_not_each_a_collection() {
             .collect();
         heap.variable(OTHER, 1, &sessions);
     });
-    assert_eq!(found, [(KeeperKind::Collection, OTHER, 100)]);
+    assert_eq!(found, [(Collection, OTHER, 100)]);
 }

@@ -58,7 +58,7 @@ pub(super) fn in_a_sentence(search: Search) -> Option<String> {
     let keeper = keepers.first()?;
     let inside = keeper.library_location().map(|it| format!(", at {it}"));
     let (line, inside) = (keeper.location()?, inside.unwrap_or_default());
-    Some(format!(" {line} {}{inside}.", keeper.deed()))
+    Some(format!(" {line} {}{inside}.", keeper.action()))
 }
 
 fn help(keeper: &Keeper, keeps_graphs: bool) -> &'static str {

@@ -46,7 +46,7 @@ impl Violation {
             .max_by_key(|(_, site)| added(site))
             .filter(|_| is_latest && rise > 0);
         if let Some((index, site)) = riser {
-            let frames = self.sites.iter().map(|it| it.telling_frames());
+            let frames = self.sites.iter().map(|it| it.naming_frames());
             let names = site_names(&frames.collect::<Vec<_>>());
             self.notes.push(format!(
                 "the step began with {} and added {}; the most, {}, at {}",

@@ -25,12 +25,8 @@ pub(crate) fn backtrace(f: &mut impl fmt::Write, frames: &[Frame]) -> fmt::Resul
     let mut folded: Vec<(&str, u64)> = Vec::new();
     for frame in frames {
         let library = frame.library.as_deref().unwrap_or("your code");
-        let telling = if any_users {
-            frame.is_users()
-        } else {
-            library != "std"
-        };
-        if full || (telling && shown.len() < MOST_FRAMES) {
+        let is_telling = frame.is_users() || (!any_users && library != "std");
+        if full || (is_telling && shown.len() < MOST_FRAMES) {
             shown.push(frame);
         } else if let Some((_, count)) = folded.iter_mut().find(|(name, _)| *name == library) {
             *count += 1;
@@ -38,33 +34,24 @@ pub(crate) fn backtrace(f: &mut impl fmt::Write, frames: &[Frame]) -> fmt::Resul
             folded.push((library, 1));
         }
     }
-    let width = shown
-        .iter()
-        .map(|frame| frame.function.len())
-        .filter(|&len| len <= 48)
-        .max();
+    let lengths = shown.iter().map(|frame| frame.function.len());
+    let width = lengths.filter(|&len| len <= 48).max().unwrap_or(0);
     for (index, frame) in shown.iter().enumerate() {
-        let (name, width) = (printable(&frame.function), width.unwrap_or(0));
+        let name = printable(&frame.function);
         match frame.file {
             Some(_) => writeln!(f, "{index:4}: {name:width$}   {frame}")?,
             None => writeln!(f, "{index:4}: {name}")?,
         }
     }
-    if folded.is_empty() {
+    let Some((&(library, count), others)) = folded.split_first() else {
         return Ok(());
-    }
-    let counts = folded
+    };
+    let first = format!("{} in {library}", plural(count, "frame"));
+    let others = others
         .iter()
-        .enumerate()
-        .map(|(index, &(library, count))| match index {
-            0 => format!("{} in {library}", plural(count, "frame")),
-            _ => format!("{count} in {library}"),
-        });
-    writeln!(
-        f,
-        "      ({} folded; RUST_BACKTRACE=full shows them)",
-        printable(list(counts))
-    )
+        .map(|(library, count)| format!("{count} in {library}"));
+    let counts = printable(list([first].into_iter().chain(others)));
+    writeln!(f, "      ({counts} folded; RUST_BACKTRACE=full shows them)")
 }
 
 /// `file:line`, relative to the working directory, or the function where there is no file.
@@ -79,9 +66,8 @@ impl Display for Frame {
 }
 
 fn relative(file: &Path) -> &Path {
-    let here = std::env::current_dir()
-        .ok()
-        .filter(|here| here.parent().is_some());
-    here.and_then(|here| file.strip_prefix(here).ok())
+    let here = std::env::current_dir().ok();
+    let here = here.filter(|here| here.parent().is_some());
+    here.and_then(|it| file.strip_prefix(it).ok())
         .unwrap_or(file)
 }

@@ -1,11 +1,15 @@
 //! A keeper as text.
 
 use super::plural;
-use crate::model::{Keeper, KeeperKind, Size};
+use crate::model::{Held, Keeper, KeeperKind, Size};
 
 /// The last line of a report whose keepers were not looked for.
 pub(super) const HOW_TO_ASK: &str =
     "run again with `GPU_GUARD_KEEPERS=1` to see the line that keeps this memory";
+
+const FORGOTTEN: &str =
+    "nothing on Rust's heap, in a static or on this thread's stack points at what this line made";
+const IN_A_CYCLE: &str = "these blocks point at each other, and nothing else points at them";
 
 /// The calls that make a collection with room to spare, so that adding to it allocates nothing.
 const MAKERS: [&str; 8] = [
@@ -21,7 +25,7 @@ const MAKERS: [&str; 8] = [
 
 impl Keeper {
     /// What its line does.
-    pub(crate) fn deed(&self) -> String {
+    pub(crate) fn action(&self) -> String {
         let steps = plural(self.steps, "step");
         match self.kind {
             KeeperKind::Collection => format!("keeps something from each of {steps}"),
@@ -33,25 +37,16 @@ impl Keeper {
 
     pub(super) fn brief(&self) -> String {
         let line = self.location().map(ToString::to_string).unwrap_or_default();
-        format!(
-            "{line} {}, and holds {}",
-            self.deed(),
-            self.bytes + self.shared
-        )
+        let held = self.bytes + self.shared;
+        format!("{line} {}, and holds {held}", self.action())
     }
 
     pub(super) fn notes(&self) -> Vec<String> {
         let kind = match self.kind {
             KeeperKind::Collection => self.whose_collection(),
             KeeperKind::Chain => None,
-            KeeperKind::Forgotten => Some(
-                "nothing on Rust's heap, in a static or on this thread's stack points at what this \
-                 line made"
-                    .to_owned(),
-            ),
-            KeeperKind::Cycle => {
-                Some("these blocks point at each other, and nothing else points at them".to_owned())
-            }
+            KeeperKind::Forgotten => Some(FORGOTTEN.to_owned()),
+            KeeperKind::Cycle => Some(IN_A_CYCLE.to_owned()),
         };
         kind.into_iter().chain([self.holdings()]).collect()
     }
@@ -71,30 +66,24 @@ impl Keeper {
     fn holdings(&self) -> String {
         let (all, shared) = (self.bytes + self.shared, self.shared);
         let lines = plural(self.lines, "line");
-        match &self.largest {
-            None if all == Size::ZERO => "it holds blocks that the framework made".to_owned(),
-            Some(most) if all == Size::ZERO => format!(
-                "the leaked blocks cannot be traced, but it holds what the framework made on the \
-                 heap for {lines}, the most for {}",
-                most.frame
-            ),
-            largest => {
-                let from = match largest {
-                    None => String::new(),
-                    Some(only) if self.lines == 1 => format!(" from {}", only.frame),
-                    Some(most) => {
-                        format!(
-                            " from {lines}; the most, {}, from {}",
-                            most.bytes, most.frame
-                        )
-                    }
-                };
-                // The newest blocks are nearly always in use elsewhere too, which is not worth a word.
-                match shared.get() > all.get() / 4 {
-                    true => format!("it holds {all}{from}; something else also leads to {shared}"),
-                    false => format!("it holds {all}{from}"),
-                }
+        let from = match &self.largest {
+            None if all == Size::ZERO => return "it holds blocks that the framework made".into(),
+            Some(Held { frame, .. }) if all == Size::ZERO => {
+                return format!(
+                    "the leaked blocks cannot be traced, but it holds what the framework made on the \
+                     heap for {lines}, the most for {frame}"
+                );
             }
+            None => String::new(),
+            Some(Held { frame, .. }) if self.lines == 1 => format!(" from {frame}"),
+            Some(Held { frame, bytes }) => {
+                format!(" from {lines}; the most, {bytes}, from {frame}")
+            }
+        };
+        // The newest blocks are nearly always in use elsewhere too, which is not worth a word.
+        match shared.get() > all.get() / 4 {
+            true => format!("it holds {all}{from}; something else also leads to {shared}"),
+            false => format!("it holds {all}{from}"),
         }
     }
 }

@@ -31,27 +31,14 @@ impl Display for Report {
     }
 }
 
-fn coverage(
-    f: &mut Formatter<'_>,
-    watched: &[Source],
-    threads: Reach,
-    palette: Palette,
-) -> fmt::Result {
-    let sources = if watched.is_empty() {
-        "nothing".to_owned()
-    } else {
-        printable(list(watched))
+/// The last two lines of a report.
+fn coverage(watched: &[Source], threads: Reach, palette: Palette) -> String {
+    let sources = match watched {
+        [] => "nothing".to_owned(),
+        _ => printable(list(watched)),
     };
-    writeln!(
-        f,
-        "{} {sources}",
-        palette.paint(Emphasis::Strong, "watched:")
-    )?;
-    write!(
-        f,
-        "{} {threads}",
-        palette.paint(Emphasis::Strong, "threads:")
-    )
+    let [first, second] = ["watched:", "threads:"].map(|it| palette.strong(it));
+    format!("{first} {sources}\n{second} {threads}")
 }
 
 impl Display for Source {

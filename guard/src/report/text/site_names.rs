@@ -6,7 +6,7 @@ use super::printable;
 use crate::model::Frame;
 
 /// Each site's innermost line. Sites that share it also get the column, or the first caller, in which
-/// they differ. A site is given as its [`telling_frames`](crate::model::telling_frames).
+/// they differ. A site is given as its [`naming_frames`](crate::model::naming_frames).
 pub(crate) fn site_names(sites: &[Vec<&Frame>]) -> Vec<String> {
     let mut names = vec![String::new(); sites.len()];
     // Each group's sites agree in their frames up to a depth.

@@ -18,6 +18,12 @@ pub(crate) enum Emphasis {
     Strong,
 }
 
+impl Emphasis {
+    pub fn error_if(is_bad: bool) -> Self {
+        if is_bad { Self::Error } else { Self::Strong }
+    }
+}
+
 impl Palette {
     /// Colour on a terminal, unless `NO_COLOR` is set.
     pub fn of(stream: &impl std::io::IsTerminal) -> Self {
@@ -28,6 +34,15 @@ impl Palette {
         } else {
             Self::Plain
         }
+    }
+
+    /// What a report's headline starts with.
+    pub fn label(self, is_bad: bool) -> String {
+        self.paint(Emphasis::error_if(is_bad), "gpu-guard:")
+    }
+
+    pub fn strong(self, text: impl Display) -> String {
+        self.paint(Emphasis::Strong, text)
     }
 
     pub fn paint(self, emphasis: Emphasis, text: impl Display) -> String {
@@ -75,11 +90,8 @@ pub(crate) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 
 /// `= label: text`, wrapped under its own start. Code in backticks stays on one line.
 pub(crate) fn annotation(indent: usize, label: &str, text: &str, palette: Palette) -> String {
-    let (sign, name) = (
-        palette.paint(Emphasis::Gutter, "="),
-        palette.paint(Emphasis::Strong, label),
-    );
-    let mut out = format!("{:indent$} {sign} {name}:", "");
+    let sign = palette.paint(Emphasis::Gutter, "=");
+    let mut out = format!("{:indent$} {sign} {}:", "", palette.strong(label));
     let margin = indent + label.len() + 4;
     let mut column = margin;
     let mut in_code = false;

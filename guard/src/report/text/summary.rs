@@ -2,9 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::peak::{Holder, peak_table};
+use super::peak::{PeakShare, peak_table};
 use super::violation::Brief;
-use super::{Emphasis, Styled, annotation, coverage, plural, printable};
+use super::{Styled, annotation, coverage, plural, printable};
 use crate::model::WarmUp;
 use crate::report::Report;
 
@@ -27,49 +27,28 @@ pub(crate) struct Totals<'a>(pub &'a Report);
 impl Display for Styled<'_, Totals<'_>> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Self(&Totals(report), palette) = *self;
-        let emphasis = if report.violations.is_empty() {
-            Emphasis::Strong
-        } else {
-            Emphasis::Error
-        };
-        writeln!(
-            f,
-            "{} {}",
-            palette.paint(emphasis, "gpu-guard:"),
-            Counts(report)
-        )?;
-        let note = |f: &mut Formatter<'_>, label, text: &str| {
-            writeln!(f, "{}", annotation(2, label, text, palette))
-        };
-        note(f, "warm-up", &report.warm_up.to_string())?;
-        for usage in report
-            .usage
-            .iter()
-            .filter(|usage| !usage.place.counts_graphs())
-        {
+        let label = palette.label(!report.violations.is_empty());
+        writeln!(f, "{label} {}", Counts(report))?;
+        let note = |label, text: &str| annotation(2, label, text, palette);
+        writeln!(f, "{}", note("warm-up", &report.warm_up.to_string()))?;
+        for usage in report.usage.iter().filter(|it| !it.place.counts_graphs()) {
             let (place, live, peak) = (usage.place, usage.live, usage.peak);
-            note(
-                f,
-                "usage",
-                &format!("{place}: {peak} at the peak, {live} at the end"),
-            )?;
-            peak_table(f, &Holder::of(usage), MOST_PEAK_LINES)?;
+            let text = format!("{place}: {peak} at the peak, {live} at the end");
+            writeln!(f, "{}", note("usage", &text))?;
+            peak_table(f, &PeakShare::of(usage), MOST_PEAK_LINES)?;
         }
         for allowed in &report.allowed {
-            let (reason, count) = (&allowed.reason, plural(allowed.allocations, "allocation"));
-            note(
-                f,
-                "allowed",
-                &format!("{reason}: {count}, {}", allowed.bytes),
-            )?;
+            let count = plural(allowed.allocations, "allocation");
+            let text = format!("{}: {count}, {}", allowed.reason, allowed.bytes);
+            writeln!(f, "{}", note("allowed", &text))?;
         }
         for notice in &report.notices {
-            note(f, "warning", &notice.message)?;
+            writeln!(f, "{}", note("warning", &notice.message))?;
         }
         for advice in &report.advice {
-            note(f, "advice", advice)?;
+            writeln!(f, "{}", note("advice", advice))?;
         }
-        coverage(f, &report.watched, report.threads, palette)
+        f.write_str(&coverage(&report.watched, report.threads, palette))
     }
 }
 
@@ -78,35 +57,23 @@ pub(crate) struct Counts<'a>(pub &'a Report);
 
 impl Display for Counts<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Report {
-            name,
-            rule,
-            steps,
-            judged_steps,
-            violations,
-            ..
-        } = self.0;
-        let name = printable(name);
-        let total = violations
-            .iter()
-            .fold(0u64, |total, each| total.saturating_add(each.count));
-        let (total, steps) = (plural(total, "violation"), plural(*steps, "step"));
+        let Self(report) = self;
+        let counts = report.violations.iter().map(|it| it.count);
+        let total = plural(counts.fold(0, u64::saturating_add), "violation");
+        let (name, steps) = (printable(&report.name), plural(report.steps, "step"));
+        let (judged, rule) = (report.judged_steps, report.rule);
         write!(
             f,
-            "`{name}`: {total} in {steps}, {judged_steps} judged under `{rule}`"
+            "`{name}`: {total} in {steps}, {judged} judged under `{rule}`"
         )?;
-        violations
-            .iter()
-            .try_for_each(|violation| write!(f, "\n   {}", Brief(violation)))
+        let mut violations = report.violations.iter();
+        violations.try_for_each(|violation| write!(f, "\n   {}", Brief(violation)))
     }
 }
 
 impl Display for WarmUp {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (steps, count) = (
-            plural(self.steps, "step"),
-            plural(self.allocations, "allocation"),
-        );
-        write!(f, "{steps}, {count}, {}", self.bytes)
+        let count = plural(self.allocations, "allocation");
+        write!(f, "{}, {count}, {}", plural(self.steps, "step"), self.bytes)
     }
 }

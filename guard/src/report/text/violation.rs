@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::keeper::HOW_TO_ASK;
-use super::peak::{Holder, peak_table};
+use super::peak::{PeakShare, peak_table};
 use super::{
     Emphasis, MOST_SITES, Palette, Styled, annotation, backtrace, coverage, further_sites, plural,
     printable,
@@ -19,22 +19,13 @@ impl Display for Styled<'_, Violation> {
             Some(leak) => format!("steps {} to {}", leak.since_step, violation.last_step),
             None => format!("step {}", violation.step),
         };
-        let headline = palette.paint(
-            Emphasis::Strong,
-            format_args!("{message} (`{guard}`, {when})"),
-        );
-        writeln!(
-            f,
-            "{} {headline}",
-            palette.paint(Emphasis::Error, "gpu-guard:")
-        )?;
+        let headline = palette.strong(format_args!("{message} (`{guard}`, {when})"));
+        writeln!(f, "{} {headline}", palette.label(true))?;
         let line = violation.location().and_then(|frame| frame.line);
         let indent = line.map_or(2, |line| line.to_string().len());
         let annotate = |f: &mut Formatter<'_>, label, texts: &[String]| {
-            let mut lines = texts
-                .iter()
-                .map(|it| annotation(indent, label, it, palette));
-            lines.try_for_each(|line| writeln!(f, "{line}"))
+            let mut texts = texts.iter();
+            texts.try_for_each(|it| writeln!(f, "{}", annotation(indent, label, it, palette)))
         };
         let is_peak = violation.check == Check::Peak;
         let evidence = |f: &mut Formatter<'_>| {
@@ -43,18 +34,14 @@ impl Display for Styled<'_, Violation> {
             }
             annotate(f, "note", &violation.notes)
         };
-        let heading =
-            |f: &mut Formatter<'_>, text| writeln!(f, "{}", palette.paint(Emphasis::Strong, text));
+        let heading = |f: &mut Formatter<'_>, text| writeln!(f, "{}", palette.strong(text));
         let (site, others) = violation.sites.split_at(violation.sites.len().min(1));
         if let [keeper, other_keepers @ ..] = &violation.keepers[..] {
-            let deed = format!("this {}", keeper.deed());
-            snippet(
-                f,
+            let (line, label) = (
                 (keeper.location(), &keeper.source),
-                &deed,
-                indent,
-                palette,
-            )?;
+                format!("this {}", keeper.action()),
+            );
+            snippet(f, line, &label, indent, palette)?;
             annotate(f, "note", &keeper.notes())?;
             if site.is_empty() {
                 evidence(f)?;
@@ -64,9 +51,9 @@ impl Display for Styled<'_, Violation> {
             backtrace(f, &keeper.frames)?;
             if !other_keepers.is_empty() {
                 heading(f, "other keepers:")?;
-                other_keepers
-                    .iter()
-                    .try_for_each(|it| writeln!(f, "   {}", it.brief()))?;
+            }
+            for keeper in other_keepers {
+                writeln!(f, "   {}", keeper.brief())?;
             }
             if !site.is_empty() {
                 heading(f, "allocated:")?;
@@ -83,8 +70,8 @@ impl Display for Styled<'_, Violation> {
             if is_peak && !site.is_empty() {
                 heading(f, "live at the peak:")?;
                 let sites = violation.sites.iter();
-                let sites = sites.map(|it| (it.bytes, it.blocks, it.telling_frames()));
-                peak_table(f, &Holder::all(sites), 2 * MOST_SITES)?;
+                let sites = sites.map(|it| (it.bytes, it.blocks, it.naming_frames()));
+                peak_table(f, &PeakShare::all(sites), 2 * MOST_SITES)?;
             }
             for site in site {
                 heading(f, "backtrace:")?;
@@ -95,13 +82,10 @@ impl Display for Styled<'_, Violation> {
             heading(f, "other sites:")?;
             other_sites(f, violation, others)?;
         }
-        coverage(f, &violation.watched, violation.threads, palette)?;
-        if violation.may_have_keepers() && !violation.was_searched && violation.keepers.is_empty() {
-            write!(
-                f,
-                "\n{} {HOW_TO_ASK}",
-                palette.paint(Emphasis::Strong, "keepers:")
-            )?;
+        f.write_str(&coverage(&violation.watched, violation.threads, palette))?;
+        let was_searched = violation.was_searched || !violation.keepers.is_empty();
+        if violation.may_have_keepers() && !was_searched {
+            write!(f, "\n{} {HOW_TO_ASK}", palette.strong("keepers:"))?;
         }
         Ok(())
     }
@@ -126,11 +110,7 @@ impl Display for Styled<'_, [Violation]> {
             }
         }
         if !lines.is_empty() {
-            write!(
-                f,
-                "\n{}",
-                palette.paint(Emphasis::Strong, "also in this step:")
-            )?;
+            write!(f, "\n{}", palette.strong("also in this step:"))?;
         }
         for line in lines.iter().take(MOST_SITES) {
             write!(f, "\n   {}", Brief(line))?;
@@ -147,18 +127,12 @@ pub(crate) struct Brief<'a>(pub &'a Violation);
 
 impl Display for Brief<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Violation {
-            message,
-            count,
-            step,
-            last_step,
-            ..
-        } = self.0;
-        f.write_str(&printable(message))?;
+        let (count, step, last_step) = (self.0.count, self.0.step, self.0.last_step);
+        f.write_str(&printable(&self.0.message))?;
         if let Some(frame) = self.0.location() {
             write!(f, " at {frame}")?;
         }
-        match (*count, step == last_step) {
+        match (count, step == last_step) {
             (1, _) => Ok(()),
             (_, true) => write!(f, " ({count} times)"),
             (_, false) => write!(f, " ({count} times, steps {step} to {last_step})"),
@@ -176,34 +150,22 @@ fn snippet(
     let Some(frame) = frame else {
         return Ok(());
     };
-    let column = frame
-        .column
-        .map(|column| format!(":{column}"))
-        .unwrap_or_default();
-    writeln!(
-        f,
-        "{:indent$}{} {frame}{column}",
-        "",
-        palette.paint(Emphasis::Gutter, "-->")
-    )?;
+    let column = frame.column.map_or(String::new(), |it| format!(":{it}"));
+    let arrow = palette.paint(Emphasis::Gutter, "-->");
+    writeln!(f, "{:indent$}{arrow} {frame}{column}", "")?;
     let (Some(line), Some(source)) = (frame.line, source) else {
         return Ok(());
     };
     let bar = palette.paint(Emphasis::Gutter, format_args!("{:indent$} |", ""));
     let number = palette.paint(Emphasis::Gutter, format_args!("{line} |"));
-    writeln!(
-        f,
-        "{bar}\n{number} {}",
-        printable(source.replace('\t', "    "))
-    )?;
-    let before = frame
-        .column
-        .and_then(|column| source.char_indices().nth(column.checked_sub(1)? as usize));
-    if let Some((before, after)) = before.map(|(at, _)| source.split_at(at)) {
-        let offset = printable(before.replace('\t', "    ")).chars().count();
-        let name = after
-            .chars()
-            .take_while(|&c| c.is_alphanumeric() || "_:!".contains(c));
+    let shown = |text: &str| printable(text.replace('\t', "    "));
+    writeln!(f, "{bar}\n{number} {}", shown(source))?;
+    let start = |column: u32| source.char_indices().nth(column.checked_sub(1)? as usize);
+    if let Some((start, _)) = frame.column.and_then(start) {
+        let (before, after) = source.split_at(start);
+        let offset = shown(before).chars().count();
+        let is_in_name = |&c: &char| c.is_alphanumeric() || "_:!".contains(c);
+        let name = after.chars().take_while(is_in_name);
         let carets = "^".repeat(name.collect::<String>().trim_end_matches(':').len().max(1));
         let mark = palette.paint(Emphasis::Error, format_args!("{carets} {label}"));
         writeln!(f, "{bar} {:offset$}{mark}", "")?;
@@ -228,10 +190,9 @@ fn other_sites(f: &mut Formatter<'_>, violation: &Violation, sites: &[Site]) -> 
     for site in shown {
         let users = site.frames.iter().filter(|frame| frame.is_users()).take(2);
         let users: Vec<String> = users.map(Frame::to_string).collect();
-        let at = if users.is_empty() {
-            "no line of yours".into()
-        } else {
-            users.join(", from ")
+        let at = match users[..] {
+            [] => "no line of yours".into(),
+            _ => users.join(", from "),
         };
         let labels = match &site.labels[..] {
             [] => String::new(),

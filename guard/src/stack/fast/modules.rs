@@ -1,10 +1,11 @@
 //! The unwind tables of the loaded program and libraries, read in place.
 
-use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
 use framehop::x86_64::UnwinderX86_64;
 use framehop::{ExplicitModuleSectionInfo, Module, Unwinder as _};
+
+use crate::sys::memory::each_library;
 
 /// A table is read only for an address on the stack, whose library therefore is still loaded.
 type Unwinder = UnwinderX86_64<&'static [u8]>;
@@ -22,7 +23,7 @@ impl Modules {
     /// An unwinder that knows every library that is loaded now.
     pub fn current(&mut self) -> &Unwinder {
         let mut generation = None;
-        each_library(|library| {
+        each_library(|library, _| {
             generation = Some((library.dlpi_adds, library.dlpi_subs));
             false
         });
@@ -31,8 +32,8 @@ impl Modules {
                 unwinder: Unwinder::new(),
                 generation,
             };
-            each_library(|library| {
-                if let Some(module) = module(library) {
+            each_library(|library, headers| {
+                if let Some(module) = module(library, headers) {
                     self.unwinder.add_module(module);
                 }
                 true
@@ -42,40 +43,19 @@ impl Modules {
     }
 }
 
-/// Visits the libraries for as long as `visit` returns true.
-fn each_library<F: FnMut(&libc::dl_phdr_info) -> bool>(mut visit: F) {
-    unsafe extern "C" fn call<F: FnMut(&libc::dl_phdr_info) -> bool>(
-        library: *mut libc::dl_phdr_info,
-        _: usize,
-        visit: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a valid record, and the pointer that it was given below.
-        c_int::from(!unsafe { (*visit.cast::<F>())(&*library) })
-    }
-    // SAFETY: `visit` outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(call::<F>), (&raw mut visit).cast()) };
-}
-
-fn module(library: &libc::dl_phdr_info) -> Option<Module<&'static [u8]>> {
-    if library.dlpi_phdr.is_null() {
-        return None;
-    }
-    // SAFETY: the loader's record describes that many program headers.
-    let headers =
-        unsafe { std::slice::from_raw_parts(library.dlpi_phdr, library.dlpi_phnum.into()) };
+fn module(
+    library: &libc::dl_phdr_info,
+    headers: &[libc::Elf64_Phdr],
+) -> Option<Module<&'static [u8]>> {
     let segments = |kind| {
-        let headers = headers.iter().filter(move |header| header.p_type == kind);
+        let headers = headers.iter().filter(move |it| it.p_type == kind);
         headers.map(|header| header.p_vaddr..header.p_vaddr + header.p_memsz)
     };
     let loaded = |address: u64| library.dlpi_addr.wrapping_add(address);
     let bytes = |range: &Range<u64>| {
+        let (start, len) = (loaded(range.start), range.end - range.start);
         // SAFETY: both ranges below lie in a loaded, read-only segment.
-        unsafe {
-            std::slice::from_raw_parts(
-                loaded(range.start) as *const u8,
-                (range.end - range.start) as usize,
-            )
-        }
+        unsafe { std::slice::from_raw_parts(start as *const u8, len as usize) }
     };
     let index = segments(libc::PT_GNU_EH_FRAME).next()?;
     // Version 1, then the table's address as a signed 32-bit offset, as every linker writes it.
@@ -83,10 +63,7 @@ fn module(library: &libc::dl_phdr_info) -> Option<Module<&'static [u8]>> {
         return None;
     };
     let start = (index.start + 4).checked_add_signed(i32::from_le_bytes([a, b, c, d]).into())?;
-    let table = start
-        ..segments(libc::PT_LOAD)
-            .find(|segment| segment.contains(&start))?
-            .end;
+    let table = start..segments(libc::PT_LOAD).find(|it| it.contains(&start))?.end;
     let whole = segments(libc::PT_LOAD).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))?;
     let sections = ExplicitModuleSectionInfo {
         eh_frame: Some(bytes(&table)),
@@ -95,10 +72,6 @@ fn module(library: &libc::dl_phdr_info) -> Option<Module<&'static [u8]>> {
         eh_frame_hdr_svma: Some(index),
         ..Default::default()
     };
-    Some(Module::new(
-        String::new(),
-        loaded(whole.start)..loaded(whole.end),
-        library.dlpi_addr,
-        sections,
-    ))
+    let (range, base) = (loaded(whole.start)..loaded(whole.end), library.dlpi_addr);
+    Some(Module::new(String::new(), range, base, sections))
 }

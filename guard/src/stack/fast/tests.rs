@@ -72,12 +72,11 @@ fn a_library_loaded_later_is_unwound_through_frames_of_any_size() {
         __attribute__((noinline)) int inner(void (*f)(void), int n) { volatile char a[n]; a[0] = 1; f(); return a[0]; }
         int outer(void (*f)(void), int m, int n) { volatile char a[m]; a[0] = 1; return inner(f, n) + a[0]; }";
     std::fs::write(&source, code).unwrap();
-    let flags = ["-O2", "-shared", "-fPIC", "-o"];
+    let mut compile = Command::new("cc");
+    compile.args(["-O2", "-shared", "-fPIC", "-o"]);
     assert!(
-        Command::new("cc")
-            .args(flags)
-            .arg(&library)
-            .arg(&source)
+        compile
+            .args([&library, &source])
             .status()
             .unwrap()
             .success()
@@ -98,26 +97,16 @@ fn a_library_loaded_later_is_unwound_through_frames_of_any_size() {
 #[test]
 fn nothing_outside_the_stack_is_read() {
     let mut walker = Walker::new();
-    let heap = Box::new([0u64; 64]);
-    assert!(
-        walker
-            .capture(Registers {
-                ip: 1,
-                sp: heap.as_ptr() as u64,
-                bp: 0
-            })
-            .is_none()
-    );
+    let mut walk_from = |sp: *const u64, bp| {
+        walker.capture(Registers {
+            ip: 1,
+            sp: sp as u64,
+            bp,
+        })
+    };
+    let heap = Box::new([0; 64]);
+    assert_eq!(walk_from(heap.as_ptr(), 0), None);
     // Unknown code is walked by its frame pointer, which here points at unmapped memory.
-    let local = black_box([0u64; 8]);
-    let sp = local.as_ptr() as u64;
-    assert!(
-        walker
-            .capture(Registers {
-                ip: 1,
-                sp,
-                bp: 1 << 62
-            })
-            .is_none()
-    );
+    let local = black_box([0; 8]);
+    assert_eq!(walk_from(local.as_ptr(), 1 << 62), None);
 }

@@ -14,7 +14,7 @@ use super::{Driver, Handle};
 use crate::sys::lock::Tracking;
 
 /// The longest that a callback waits for an answer.
-const PATIENCE: Duration = Duration::from_secs(1);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -78,13 +78,13 @@ impl Driver {
         let (reply, answer) = mpsc::sync_channel(1);
         let job = Box::new(move || {
             // Once the callback has gone on, the handles that it lent may have been destroyed.
-            if asked.elapsed() < PATIENCE / 2 {
+            if asked.elapsed() < QUERY_TIMEOUT / 2 {
                 let _ = reply.send(self.in_context(context as Handle, query));
             }
         });
         let jobs = JOBS.get_or_init(start).as_ref()?;
         jobs.send(job).ok()?;
-        answer.recv_timeout(PATIENCE).unwrap_or_else(|_| {
+        answer.recv_timeout(QUERY_TIMEOUT).unwrap_or_else(|_| {
             IS_STUCK.store(true, SeqCst);
             // The helper may have finished just now, and only the end of a job clears the flag.
             let _ = jobs.send(Box::new(|| {}));

@@ -114,10 +114,14 @@ pub(crate) fn load() -> Option<&'static Driver> {
 }
 
 impl Driver {
-    /// The newest major version of CUDA that the driver supports.
-    pub fn major_version(&self) -> Option<u32> {
+    /// The newest version of CUDA that the driver supports, with 12.4 as 12040.
+    pub fn version(&self) -> Option<u32> {
         let mut version = 0;
-        call!(self.version, &mut version).then(|| version.unsigned_abs() / 1000)
+        call!(self.version, &mut version).then(|| version.unsigned_abs())
+    }
+
+    pub fn major_version(&self) -> Option<u32> {
+        Some(self.version()? / 1000)
     }
 
     /// Zero until the program has initialised CUDA.

@@ -10,20 +10,10 @@ use crate::model::{Ordinal, Size};
 const NO_SUCH_FUNCTION: Status = Status(500);
 
 fn result(status: Status) -> Result<(), Status> {
-    if status == Status::SUCCESS {
-        Ok(())
-    } else {
-        Err(status)
-    }
+    (status == Status::SUCCESS).then_some(()).ok_or(status)
 }
 
 impl Driver {
-    /// The newest version of CUDA that the driver supports, with 12.4 as 12040.
-    pub fn version_number(&self) -> Option<u32> {
-        let mut version = 0;
-        call!(self.version, &mut version).then(|| version.unsigned_abs())
-    }
-
     pub fn start(&self) -> Result<(), Status> {
         // SAFETY: `cuInit` takes only flags, which must be zero.
         result(unsafe { self.init.ok_or(NO_SUCH_FUNCTION)?(0) })

@@ -55,6 +55,9 @@ pub(crate) type Callback =
 /// `cuptiFinalize`, which is to be called from the exit callback of a driver call.
 pub(crate) type Finalize = unsafe extern "system" fn() -> Code;
 
+type SubscribeShared =
+    unsafe extern "system" fn(*mut Handle, Callback, *mut c_void, *mut SubscriberOptions) -> Code;
+
 /// A `CUpti_SubscriberParams`.
 #[repr(C)]
 struct SubscriberOptions {
@@ -101,14 +104,7 @@ pub(crate) struct Cupti {
     /// Whether the process had it before the guard asked, so that something else may be using it.
     was_loaded: bool,
     subscribe: unsafe extern "system" fn(*mut Handle, Callback, *mut c_void) -> Code,
-    subscribe_v2: Option<
-        unsafe extern "system" fn(
-            *mut Handle,
-            Callback,
-            *mut c_void,
-            *mut SubscriberOptions,
-        ) -> Code,
-    >,
+    subscribe_v2: Option<SubscribeShared>,
     enable: unsafe extern "system" fn(u32, Handle, Domain, CallbackId) -> Code,
     unsubscribe: unsafe extern "system" fn(Handle) -> Code,
     finalize: Option<Finalize>,

@@ -18,7 +18,7 @@ const SYSTEM_NOT_READY: u32 = 802;
 const SYSTEM_DRIVER_MISMATCH: u32 = 803;
 const COMPAT_NOT_SUPPORTED: u32 = 804;
 
-pub(in crate::system) struct Facts {
+pub(crate) struct Facts {
     /// `None` if its library does not load.
     pub driver: Option<Driver>,
     /// What NVML lists. It is empty where NVML does not start.
@@ -30,14 +30,14 @@ pub(in crate::system) struct Facts {
     pub built_for: Option<CudaVersion>,
 }
 
-pub(in crate::system) struct Driver {
+pub(crate) struct Driver {
     /// The newest release that it supports.
     pub version: Option<CudaVersion>,
     /// The visible devices in the order of their ordinals, or how `cuInit` failed.
     pub devices: Result<Vec<Device>, Failure>,
 }
 
-pub(in crate::system) struct Device {
+pub(crate) struct Device {
     pub uuid: Option<String>,
     /// The free and total memory once it has a context, or how making one failed.
     pub context: Result<Option<(Size, Size)>, Failure>,
@@ -46,12 +46,12 @@ pub(in crate::system) struct Device {
 }
 
 /// A `CUresult` other than success.
-pub(in crate::system) struct Failure {
+pub(crate) struct Failure {
     pub code: u32,
     pub name: String,
 }
 
-pub(in crate::system) enum Cupti {
+pub(crate) enum Cupti {
     Ready(String),
     Missing {
         driver_major: u32,
@@ -117,11 +117,8 @@ impl Facts {
              libcuda.so.1 to LD_LIBRARY_PATH; in a container, set \
              NVIDIA_DRIVER_CAPABILITIES=compute,utility"
         };
-        error(
-            Problem::NoDriver,
-            "no CUDA driver: its library was not found",
-            remedy,
-        )
+        let message = "no CUDA driver: its library was not found";
+        error(Problem::NoDriver, message, remedy)
     }
 
     /// Within a major release, a program runs on an older driver too, unless it loads PTX.
@@ -150,7 +147,10 @@ impl Facts {
 
     fn did_not_start(&self, failure: &Failure) -> Finding {
         let Failure { code, name } = failure;
-        let failed = format!("the driver does not start: {name}");
+        let failed = |remedy| {
+            let message = format!("the driver does not start: {name}");
+            error(Problem::DriverFailed, message, remedy)
+        };
         match *code {
             NO_DEVICE => self.no_device(),
             INVALID_DEVICE if self.cuda_visible_devices.is_some() => self.no_device(),
@@ -164,19 +164,13 @@ impl Facts {
                 format!("the kernel's driver is older than the CUDA library that loaded: {name}"),
                 "update the driver, or take CUDA's `compat` folder out of the library path",
             ),
-            SYSTEM_DRIVER_MISMATCH => error(
-                Problem::DriverFailed,
-                failed,
+            SYSTEM_DRIVER_MISMATCH => failed(
                 "its library and its kernel module differ in version; reboot if it was just updated",
             ),
-            SYSTEM_NOT_READY => error(
-                Problem::DriverFailed,
-                failed,
-                "start the nvidia-fabricmanager service, in the driver's version",
-            ),
-            _ => error(
-                Problem::DriverFailed,
-                failed,
+            SYSTEM_NOT_READY => {
+                failed("start the nvidia-fabricmanager service, in the driver's version")
+            }
+            _ => failed(
                 "check that `nvidia-smi` works and the nvidia_uvm module is loaded, and read `dmesg`",
             ),
         }
@@ -217,14 +211,11 @@ impl Facts {
     /// Launchers hide devices on purpose, so this is only a warning.
     fn partly_hidden(&self, devices: &[Device]) -> Option<Finding> {
         let value = self.cuda_visible_devices.as_deref()?;
-        let visible: Vec<&String> = devices
+        let visible: Vec<_> = devices
             .iter()
-            .map(|d| d.uuid.as_ref())
+            .map(|it| it.uuid.clone())
             .collect::<Option<_>>()?;
-        let hidden = self
-            .cards
-            .iter()
-            .filter(|card| !visible.contains(&&card.uuid));
+        let hidden = self.cards.iter().filter(|it| !visible.contains(&it.uuid));
         let hidden: Vec<String> = hidden.map(|card| format!("GPU {}", card.index)).collect();
         (!hidden.is_empty()).then(|| {
             warning(
@@ -243,11 +234,7 @@ impl Facts {
             Some(card) => format!("cuda:{ordinal} (GPU {}, {})", card.index, card.name),
             None => format!("cuda:{ordinal}"),
         };
-        let others: String = device
-            .others
-            .iter()
-            .map(|other| format!("; {other}"))
-            .collect();
+        let others = String::from_iter(device.others.iter().map(|it| format!("; {it}")));
         match &device.context {
             Ok(None) => ok(format!("{name} takes a context{others}")),
             Ok(Some((free, total))) => ok(format!("{name} has {free} free of {total}{others}")),

@@ -1,3 +1,5 @@
+use super::Problem::*;
+use super::Severity::{Error, Warning};
 use super::*;
 use crate::model::Size;
 use crate::sys::nvml::Card;
@@ -45,23 +47,30 @@ fn devices(facts: &mut Facts) -> &mut Vec<Device> {
 }
 
 /// The one problem of a healthy machine after `change`.
-fn only(change: impl FnOnce(&mut Facts)) -> (Problem, Severity, String) {
+fn only(change: impl FnOnce(&mut Facts)) -> Finding {
     let mut facts = healthy();
     change(&mut facts);
     let mut findings = facts.diagnose().findings;
     findings.retain(|finding| finding.problem.is_some());
-    let [finding] = &findings[..] else {
-        panic!("{findings:#?}")
-    };
-    let text = format!("{} / {}", finding.message, finding.remedy.as_ref().unwrap());
-    (finding.problem.unwrap(), finding.severity, text)
+    assert_eq!(findings.len(), 1, "{findings:#?}");
+    findings.remove(0)
 }
 
-#[track_caller]
-fn check(change: impl FnOnce(&mut Facts), problem: Problem, severity: Severity, says: &str) {
-    let found = only(change);
-    assert_eq!((found.0, found.1), (problem, severity), "{}", found.2);
-    assert!(found.2.contains(says), "{}", found.2);
+fn not_starting(code: u32) -> Finding {
+    only(|facts| driver(facts).devices = Err(failure(code)))
+}
+
+impl Finding {
+    #[track_caller]
+    fn assert(&self, severity: Severity, problem: Problem, says: &str) {
+        let text = format!("{} / {}", self.message, self.remedy.as_ref().unwrap());
+        assert_eq!(
+            (self.problem, self.severity),
+            (Some(problem), severity),
+            "{text}"
+        );
+        assert!(text.contains(says), "{text}");
+    }
 }
 
 #[test]
@@ -80,156 +89,81 @@ fn a_healthy_machine_names_its_devices_by_uuid() {
 
 #[test]
 fn a_missing_driver_a_missing_library_and_a_stub_have_their_own_remedies() {
-    let no_library = |facts: &mut Facts| facts.driver = None;
-    let nothing = |facts: &mut Facts| {
-        no_library(facts);
-        facts.cards.clear();
-    };
-    let stub = |facts: &mut Facts| driver(facts).devices = Err(failure(34));
-    check(
-        nothing,
-        Problem::NoDriver,
-        Severity::Error,
-        "install NVIDIA's driver",
-    );
-    check(
-        no_library,
-        Problem::NoDriver,
-        Severity::Error,
-        "LD_LIBRARY_PATH",
-    );
-    check(stub, Problem::NoDriver, Severity::Error, "`stubs` folder");
+    let nothing = only(|facts| (facts.driver, facts.cards) = (None, Vec::new()));
+    nothing.assert(Error, NoDriver, "install NVIDIA's driver");
+    only(|facts| facts.driver = None).assert(Error, NoDriver, "LD_LIBRARY_PATH");
+    not_starting(34).assert(Error, NoDriver, "`stubs` folder");
 }
 
 #[test]
 fn a_driver_is_too_old_for_the_guard_the_program_or_cupti() {
-    let old = Problem::DriverTooOld;
-    let built_for = |text: &'static str| move |f: &mut Facts| f.built_for = text.parse().ok();
-    let ancient = |f: &mut Facts| driver(f).version = Some(CudaVersion::from_driver(10020));
-    check(
-        ancient,
-        old,
-        Severity::Error,
-        "10.2, and gpu-guard needs 11.4",
-    );
-    check(
-        built_for("13"),
-        old,
-        Severity::Error,
-        "the program needs 13.0",
-    );
-    check(
-        built_for("12.8.1"),
-        old,
-        Severity::Warning,
-        "PTX from CUDA 12.8",
-    );
-    check(
-        |f| driver(f).devices = Err(failure(804)),
-        old,
-        Severity::Error,
-        "compat",
-    );
-    check(
-        |f| f.cupti = Some(Cupti::NewerThanDriver),
-        old,
-        Severity::Warning,
-        "CUPTI",
-    );
+    let built_for = |text: &str| only(|facts| facts.built_for = text.parse().ok());
+    let ancient = only(|facts| driver(facts).version = Some(CudaVersion::from_driver(10020)));
+    ancient.assert(Error, DriverTooOld, "10.2, and gpu-guard needs 11.4");
+    built_for("13").assert(Error, DriverTooOld, "the program needs 13.0");
+    built_for("12.8.1").assert(Warning, DriverTooOld, "PTX from CUDA 12.8");
+    not_starting(804).assert(Error, DriverTooOld, "compat");
+    only(|facts| facts.cupti = Some(Cupti::NewerThanDriver)).assert(Warning, DriverTooOld, "CUPTI");
 
     let mut facts = healthy();
-    built_for("12.4")(&mut facts);
-    assert!(!facts.diagnose().has(old));
+    facts.built_for = "12.4".parse().ok();
+    assert!(!facts.diagnose().has(DriverTooOld));
 }
 
 #[test]
 fn hidden_devices_are_told_from_absent_ones() {
-    let none_with = |value: Option<&'static str>, code, cards| {
-        move |facts: &mut Facts| {
-            facts.cuda_visible_devices = value.map(String::from);
+    for (visible, code, cards, problem, says) in [
+        (Some(""), 100, 2, DeviceHidden, "the empty string"),
+        (Some(""), 100, 0, DeviceHidden, "the empty string"),
+        (Some("-1"), 100, 0, DeviceHidden, "\"-1\" hides every GPU"),
+        (Some("2"), 100, 2, DeviceHidden, "from 0 to 1"),
+        (Some("0,0"), 101, 2, DeviceHidden, "distinct"),
+        (Some("0"), 100, 0, NoDevice, "finds no GPU"),
+        (None, 100, 0, NoDevice, "finds no GPU"),
+        (None, 100, 2, NoDevice, "permissions"),
+    ] {
+        let finding = only(|facts| {
+            facts.cuda_visible_devices = visible.map(String::from);
             facts.cards.truncate(cards);
             driver(facts).devices = Err(failure(code));
-        }
-    };
-    let (hidden, absent, error) = (Problem::DeviceHidden, Problem::NoDevice, Severity::Error);
-    check(
-        none_with(Some(""), 100, 2),
-        hidden,
-        error,
-        "the empty string",
-    );
-    check(
-        none_with(Some(""), 100, 0),
-        hidden,
-        error,
-        "the empty string",
-    );
-    check(
-        none_with(Some("-1"), 100, 0),
-        hidden,
-        error,
-        "\"-1\" hides every GPU",
-    );
-    check(none_with(Some("2"), 100, 2), hidden, error, "from 0 to 1");
-    check(none_with(Some("0,0"), 101, 2), hidden, error, "distinct");
-    check(none_with(Some("0"), 100, 0), absent, error, "finds no GPU");
-    check(none_with(None, 100, 0), absent, error, "finds no GPU");
-    check(none_with(None, 100, 2), absent, error, "permissions");
+        });
+        finding.assert(Error, problem, says);
+    }
 }
 
 #[test]
 fn hiding_some_devices_is_a_warning() {
-    let hide = |facts: &mut Facts| {
+    let finding = only(|facts| {
         facts.cuda_visible_devices = Some("1".to_owned());
         devices(facts).pop();
-    };
-    check(
-        hide,
-        Problem::DeviceHidden,
-        Severity::Warning,
-        "hides GPU 0",
-    );
+    });
+    finding.assert(Warning, DeviceHidden, "hides GPU 0");
 }
 
 #[test]
 fn a_full_card_is_told_from_a_reserved_one() {
-    let refuse = |code| {
-        move |facts: &mut Facts| {
+    let refusing = |code| {
+        only(|facts| {
             devices(facts)[0].context = Err(failure(code));
             devices(facts)[0].others = vec!["process 7 holds 15.9 GiB".to_owned()];
-        }
+        })
     };
     let full = "no room for a context, with 40.0 MiB free of 16.0 GiB; process 7 holds 15.9 GiB";
-    check(refuse(2), Problem::NoRoomForContext, Severity::Error, full);
-    check(
-        refuse(46),
-        Problem::DeviceUnavailable,
-        Severity::Error,
-        "compute mode",
-    );
+    refusing(2).assert(Error, NoRoomForContext, full);
+    refusing(46).assert(Error, DeviceUnavailable, "compute mode");
 }
 
 #[test]
 fn a_half_updated_driver_asks_for_a_reboot() {
-    let mismatch = |facts: &mut Facts| driver(facts).devices = Err(failure(803));
-    check(mismatch, Problem::DriverFailed, Severity::Error, "reboot");
+    not_starting(803).assert(Error, DriverFailed, "reboot");
 }
 
 #[test]
 fn missing_cupti_is_told_from_taken_cupti() {
-    let missing = |facts: &mut Facts| facts.cupti = Some(Cupti::Missing { driver_major: 12 });
-    check(
-        missing,
-        Problem::CuptiMissing,
-        Severity::Warning,
-        "`pip install nvidia-cuda-cupti-cu12`, or set GPU_GUARD_CUPTI",
-    );
-    check(
-        |f| f.cupti = Some(Cupti::Taken),
-        Problem::CuptiTaken,
-        Severity::Warning,
-        "Nsight",
-    );
+    let with = |cupti| only(|facts| facts.cupti = Some(cupti));
+    let remedy = "`pip install nvidia-cuda-cupti-cu12`, or set GPU_GUARD_CUPTI";
+    with(Cupti::Missing { driver_major: 12 }).assert(Warning, CuptiMissing, remedy);
+    with(Cupti::Taken).assert(Warning, CuptiTaken, "Nsight");
 }
 
 #[test]

@@ -10,12 +10,11 @@ use serde_json::{Value, json};
 
 use super::merge::Job;
 use super::process::Process;
-use super::symbols::RecordedSymbols;
-use super::timeline::Timeline;
+use super::timeline::{Sample, Timeline};
 use crate::cli::output::shorten;
-use crate::model::{Frame, Size, Usage, telling_frames};
+use crate::model::{Frame, Size, Symbols, Usage, naming_frames};
 use crate::report::ViolationKey;
-use crate::report::text::peak::Holder;
+use crate::report::text::peak::PeakShare;
 use crate::report::text::{list, plural, site_names};
 use chart::{Chart, MOST_SITES};
 
@@ -41,26 +40,21 @@ impl Page {
         process: &Process,
         is_one_of_many: bool,
         mut timeline: Timeline,
-        symbols: &RecordedSymbols,
+        symbols: &dyn Symbols,
     ) {
-        let label = is_one_of_many.then(|| process.label());
+        let label = is_one_of_many.then(|| format!(", {}", process.label()));
+        let label = label.unwrap_or_default();
         self.lacks_guards |= timeline.overflowed;
         for guard in timeline.guards.iter_mut().filter(|guard| guard.steps > 0) {
             guard.split_last_column();
-            for (&place, series) in &guard.places {
+            for &place in guard.places.keys() {
                 let reports = process.reports.iter().filter(|it| it.name == guard.name);
-                let usage = reports
-                    .flat_map(|it| &it.usage)
-                    .filter(|it| it.place == place);
-                let usage = usage.max_by_key(|it| it.peak);
-                self.charts.push(Chart::new(
-                    label.as_deref(),
-                    usage,
-                    guard,
-                    place,
-                    series,
-                    symbols,
-                ));
+                let usage = reports.flat_map(|it| &it.usage);
+                let usage = usage
+                    .filter(|it| it.place == place)
+                    .max_by_key(|it| it.peak);
+                self.charts
+                    .push(Chart::new(&label, usage, guard, place, symbols));
                 self.all_charts += 1;
                 self.charts.sort_by_cached_key(Chart::priority);
                 self.charts.truncate(MOST_CHARTS);
@@ -88,17 +82,14 @@ impl Page {
     /// Each halving leaves out half of every list.
     fn data(&self, run: &Job, halvings: u32) -> Value {
         let most = |limit: usize| (limit >> halvings).max(1);
-        let whose = |who: &str| {
-            if run.processes.len() > 1 {
-                format!("{who}: ")
-            } else {
-                String::new()
-            }
+        let whose = |who: &str| match run.processes.len() {
+            0 | 1 => String::new(),
+            _ => format!("{who}: "),
         };
         let violations = violations::largest_first(run);
         let keys = violations.iter().zip(0..);
-        let violation_numbers: FxHashMap<ViolationKey, usize> = keys
-            .filter_map(|(entry, number)| Some((entry.key?, number)))
+        let numbers = keys
+            .filter_map(|(it, number)| Some((it.key?, number)))
             .collect();
         let all_texts = violations.len();
         let violations = violations.iter().take(most(MOST_TEXTS)).map(|entry| {
@@ -110,57 +101,48 @@ impl Page {
                 "text": shorten(&entry.text.to_string(), LONGEST_TEXT),
             })
         });
-        let allowed = run.processes.iter().flat_map(|process| {
-            let allowed = process
-                .reports
-                .iter()
-                .flat_map(|report| report.allowed.iter().map(move |each| (report, each)));
-            allowed.map(move |(report, each)| {
+        let mut allowed = Vec::new();
+        for (process, report) in run.reports() {
+            for each in report.allowed.iter().take(most(MOST_TEXTS) - allowed.len()) {
                 let (who, count) = (
                     whose(&process.label()),
                     plural(each.allocations, "allocation"),
                 );
-                format!(
-                    "{who}{}: {count}, {}, in `{}`",
-                    label(&each.reason),
-                    each.bytes,
-                    label(&report.name)
-                )
-            })
-        });
+                let (reason, bytes, guard) = (label(&each.reason), each.bytes, label(&report.name));
+                let line = format!("{who}{reason}: {count}, {bytes}, in `{guard}`");
+                allowed.push(shorten(&line, 4 * LONGEST_LABEL));
+            }
+        }
 
         let charts = &self.charts[..self.charts.len().min(most(MOST_CHARTS))];
-        let left_out = |all: usize, shown: usize, what| {
-            (all > shown)
-                .then(|| format!("To keep the page small, it shows {shown} of {all} {what}."))
-        };
-        let omissions = [
-            left_out(
+        let mut notes = Vec::new();
+        for (all, shown, what) in [
+            (
                 self.all_charts,
                 charts.len(),
                 "charts; `--rank` picks a process",
             ),
-            left_out(
+            (
                 all_texts,
                 most(MOST_TEXTS),
                 "violations; the text report has them all",
             ),
-            self.lacks_guards
-                .then(|| "Some guards are not drawn, since there are too many names.".to_owned()),
-            self.charts
-                .is_empty()
-                .then(|| "No step allocated anything, so there is nothing to draw.".to_owned()),
-        ];
-        let reports = run.processes.iter().flat_map(|process| &process.reports);
-        let notices = reports
-            .flat_map(|report| &report.notices)
-            .map(|notice| notice.message.clone());
-        let mut notes: Vec<String> = omissions.into_iter().flatten().collect();
+        ] {
+            let note = format!("To keep the page small, it shows {shown} of {all} {what}.");
+            notes.extend((all > shown).then_some(note));
+        }
+        if self.lacks_guards {
+            notes.push("Some guards are not drawn, since there are too many names.".into());
+        }
+        if self.charts.is_empty() {
+            notes.push("No step allocated anything, so there is nothing to draw.".into());
+        }
+        let notices = run.reports().flat_map(|(_, report)| &report.notices);
         for note in run
             .all_warnings()
-            .chain(notices)
-            .map(|note| shorten(&note, 4 * LONGEST_LABEL))
+            .chain(notices.map(|it| it.message.clone()))
         {
+            let note = shorten(&note, 4 * LONGEST_LABEL);
             if notes.len() < most(MOST_TEXTS) && !notes.contains(&note) {
                 notes.push(note);
             }
@@ -169,7 +151,7 @@ impl Page {
         let mut frames = Frames::default();
         let charts: Vec<Value> = charts
             .iter()
-            .map(|chart| chart_data(chart, most(MOST_SITES), &violation_numbers, &mut frames))
+            .map(|chart| chart_data(chart, most(MOST_SITES), &numbers, &mut frames))
             .collect();
         json!({
             "verdict": shorten(&run.verdict(), LONGEST_LABEL),
@@ -178,7 +160,7 @@ impl Page {
             "failed": run.violations > 0,
             "notes": notes,
             "violations": violations.collect::<Vec<_>>(),
-            "allowed": allowed.take(most(MOST_TEXTS)).map(|line| shorten(&line, 4 * LONGEST_LABEL)).collect::<Vec<_>>(),
+            "allowed": allowed,
             "charts": charts,
             "frames": frames.data,
         })
@@ -203,8 +185,11 @@ fn subject(run: &Job) -> String {
             few(processes().map(|it| it.host.clone()).collect())
         ),
     };
-    let reports = processes().flat_map(|process| &process.reports);
-    match few(reports.map(|it| format!("`{}`", it.rule)).collect()) {
+    match few(run
+        .reports()
+        .map(|(_, it)| format!("`{}`", it.rule))
+        .collect())
+    {
         rules if rules.is_empty() => who,
         rules => format!("{who}; judged under {rules}"),
     }
@@ -217,10 +202,7 @@ fn chart_data<'a>(
     frames: &mut Frames<'a>,
 ) -> Value {
     let sites = &chart.sites[..chart.sites.len().min(most_sites)];
-    let names: Vec<_> = sites
-        .iter()
-        .map(|site| telling_frames(&site.frames))
-        .collect();
+    let names = Vec::from_iter(sites.iter().map(|site| naming_frames(&site.frames)));
     let site_data = sites.iter().zip(site_names(&names)).map(|(site, name)| {
         let named = Frame::to_blame(&site.frames).or(site.frames.iter().next());
         let function = named.filter(|frame| frame.file.is_some()).map(|frame| &*frame.function);
@@ -236,13 +218,15 @@ fn chart_data<'a>(
         })
     });
     let bands = chart.bands.iter().take(sites.len()).enumerate();
-    let marks = chart
-        .violations
-        .iter()
-        .enumerate()
-        .filter_map(|(column, violation)| {
-            Some(json!({ "column": column, "violation": violations.get(violation.as_ref()?) }))
-        });
+    let samples = || chart.samples.iter();
+    let marks = samples().enumerate().filter_map(|(column, sample)| {
+        Some(json!({ "column": column, "violation": violations.get(&sample.violation?) }))
+    });
+    // The series with what `allow` let through are empty if there was none.
+    let has_allowed = samples().any(|it| it.allowed > Size::ZERO || it.peak_with_allowed > it.peak);
+    let series = |is_shown: bool, of: fn(&Sample) -> Size| {
+        Vec::from_iter(samples().filter(|_| is_shown).map(of))
+    };
     // A column that gathers many steps is shaded if most are warm-up, or if it holds the first.
     let warm = chart.columns.iter().map(|column| {
         column.warm_steps * 2 > column.last - column.first
@@ -255,10 +239,10 @@ fn chart_data<'a>(
         "first": chart.columns.iter().map(|column| column.first).collect::<Vec<_>>(),
         "last": chart.columns.iter().map(|column| column.last).collect::<Vec<_>>(),
         "warm": warm.collect::<Vec<_>>(),
-        "live": chart.live,
-        "peak": chart.peak,
-        "allowed": chart.allowed,
-        "peak_with_allowed": chart.peak_with_allowed,
+        "live": series(true, |it| it.live),
+        "peak": series(true, |it| it.peak),
+        "allowed": series(has_allowed, |it| it.allowed),
+        "peak_with_allowed": series(has_allowed, |it| it.peak_with_allowed),
         "bands": bands.map(|(site, live): (_, &Vec<Size>)| json!({ "site": site, "live": live })).collect::<Vec<_>>(),
         "marks": marks.collect::<Vec<_>>(),
         "sites": site_data.collect::<Vec<_>>(),
@@ -270,11 +254,11 @@ fn chart_data<'a>(
 
 /// The report's table of what was live at the peak.
 fn peak_data(usage: &Usage, most_sites: usize) -> Value {
-    let holders = Holder::of(usage);
-    let (shown, rest) = holders.split_at(holders.len().min(most_sites));
-    let rows = shown.iter().zip(&usage.sites).map(|(holder, site)| {
+    let shares = PeakShare::of(usage);
+    let (shown, rest) = shares.split_at(shares.len().min(most_sites));
+    let rows = shown.iter().zip(&usage.sites).map(|(share, site)| {
         let what = label(site.source.as_deref().unwrap_or_default().trim());
-        json!({ "location": label(&holder.name), "what": what, "bytes": holder.bytes, "blocks": holder.blocks })
+        json!({ "location": label(&share.name), "what": what, "bytes": share.bytes, "blocks": share.blocks })
     });
     let rest = (!rest.is_empty()).then(|| {
         json!({

@@ -6,9 +6,8 @@ use std::fmt::Display;
 use rustc_hash::FxHashMap;
 
 use crate::cli::trace::merge::Job;
-use crate::model::telling_frames;
 use crate::report::text::site_names;
-use crate::report::{Violation, ViolationKey};
+use crate::report::{Site, Violation, ViolationKey};
 
 pub(super) struct Entry<'a> {
     /// `None` for a text that the live guard left, which has no figures.
@@ -28,33 +27,29 @@ pub(super) fn largest_first(run: &Job) -> Vec<Entry<'_>> {
     }
     let mut distinct = run.distinct_violations();
     distinct.sort_by_key(|(violation, _)| Reverse((violation.bytes, violation.count)));
-    let sites = distinct.iter().map(|(it, _)| it.sites.first());
-    let sites = sites.map(|site| {
-        site.map(|it| telling_frames(&it.frames))
-            .unwrap_or_default()
-    });
+    let sites = distinct
+        .iter()
+        .map(|(it, _)| it.sites.first().map_or(Vec::new(), Site::naming_frames));
     let locations = site_names(&sites.collect::<Vec<_>>());
-    let judged = distinct
-        .into_iter()
-        .zip(locations)
-        .map(|((violation, who), location)| {
-            let all = || alike[&violation.key()].iter();
-            let since = |it: &Violation| it.leak.map_or(it.step, |leak| leak.since_step);
-            let first = all().fold(u64::MAX, |first, it| first.min(since(it)));
-            let last = all().fold(first, |last, it| last.max(it.last_step));
-            Entry {
-                key: Some(violation.key()),
-                who,
-                headline: format!("{} (`{}`)", violation.message, violation.guard),
-                location,
-                count: Some(all().map(|it| it.count).sum()),
-                steps: match first == last {
-                    true => format!("step {first}"),
-                    false => format!("steps {first} to {last}"),
-                },
-                text: violation,
-            }
-        });
+    let located = distinct.into_iter().zip(locations);
+    let judged = located.map(|((violation, who), location)| {
+        let all = || alike[&violation.key()].iter();
+        let since = |it: &Violation| it.leak.map_or(it.step, |leak| leak.since_step);
+        let first = all().fold(u64::MAX, |first, it| first.min(since(it)));
+        let last = all().fold(first, |last, it| last.max(it.last_step));
+        Entry {
+            key: Some(violation.key()),
+            who,
+            headline: format!("{} (`{}`)", violation.message, violation.guard),
+            location,
+            count: Some(all().map(|it| it.count).sum()),
+            steps: match first == last {
+                true => format!("step {first}"),
+                false => format!("steps {first} to {last}"),
+            },
+            text: violation,
+        }
+    });
     let recorded = run.recorded().into_iter().map(|(text, who)| {
         let headline = text.lines().next().unwrap_or_default();
         Entry {
