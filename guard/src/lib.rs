@@ -33,7 +33,7 @@
 //! | do the same without attributes | [`Guard`] |
 //! | exempt a checkpoint or a cache | [`allow`], [`allow_up_to`] |
 //! | read verdicts in code | [`collect`], [`Report`] |
-//! | read a running server's figures | [`stats`] |
+//! | read a running server's statistics | [`stats`] |
 //! | count a worker's allocations | [`Adopter`] |
 //! | see inside a framework's pool | [`Tracker`], [`gauge`], [`flush`] |
 //! | stop allocating | the pool and cache of [`alloc`] |
@@ -45,7 +45,7 @@
 //! | `cuda` | The CUDA back end of the allocators, over cudarc |
 //! | `serde` | `Serialize` and `Deserialize` for reports, with the guard on or off |
 //! | `system` | Process memory and diagnosis |
-//! | `cli` | The `gpu-guard` program |
+//! | `cli` | The `gpu-guard` command line |
 
 #![warn(missing_docs)]
 // With the guard off, the options are stored and reports are printable, but nothing reads or makes them.

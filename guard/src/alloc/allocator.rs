@@ -97,7 +97,7 @@ pub trait Allocator: Sealed + Send + Sync {
 
 /// An allocator that takes memory from the system: [`Host`](super::Host) or `Cuda`.
 pub trait Backend: Allocator<Backend = Self> + Device + Clone + 'static {
-    /// The device's own figures, which count every process.
+    /// The device's own statistics, which count every process.
     fn device_memory(&self) -> Result<DeviceMemory, Error>;
 }
 

@@ -40,7 +40,7 @@ pub struct Cache<B: Backend> {
     key: Option<u64>,
 }
 
-/// A cache's figures.
+/// A cache's statistics.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
@@ -198,7 +198,7 @@ impl<B: Backend> Cache<B> {
         self.shared.clear()
     }
 
-    /// The figures of the whole cache.
+    /// The statistics of the whole cache.
     pub fn stats(&self) -> CacheStats {
         self.shared.with_state(|state| state.stats.clone())
     }

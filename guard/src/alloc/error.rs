@@ -51,7 +51,7 @@ pub enum Error {
         place: Place,
         /// The size of the request.
         requested: Size,
-        /// The device's own figures, where it gives them.
+        /// The device's own statistics, where it gives them.
         memory: Option<DeviceMemory>,
     },
 

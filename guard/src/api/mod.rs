@@ -87,7 +87,7 @@ impl Guard {
         self.0.rearm();
     }
 
-    /// Its figures now. See [`stats`].
+    /// Its statistics now. See [`stats`].
     pub fn stats(&self) -> Stats {
         self.0.stats()
     }
@@ -102,7 +102,7 @@ impl Guard {
     }
 }
 
-/// Runs `work` unjudged. Its allocations enter no figure of the steps that are open, nor do their
+/// Runs `work` unjudged. Its allocations enter no statistic of the steps that are open, nor do their
 /// later frees; the report counts them by `reason`. A guard that starts inside still judges
 /// its own steps.
 ///
@@ -160,7 +160,7 @@ pub fn collect<R>(work: impl FnOnce() -> R) -> (R, Vec<Report>) {
     imp::collect(work)
 }
 
-/// The figures of every guard that is running in this process, oldest first. Call it from any thread.
+/// The statistics of every guard that is running in this process, oldest first. Call it from any thread.
 ///
 /// Under `no_leak` it judges the run so far, so the first call has to read debug information.
 ///

@@ -30,12 +30,10 @@ impl FramePattern {
         let position = frame.file.as_ref().map(|file| {
             format!("{}:{}", file.display(), frame.line.unwrap_or(0)).replace('\\', "/")
         });
-        let names = [
-            Some(&frame.function),
-            frame.library.as_ref(),
-            position.as_ref(),
-        ];
-        let mut names = names.into_iter().flatten();
+        let mut names = [&frame.function]
+            .into_iter()
+            .chain(&frame.library)
+            .chain(&position);
         names.any(|name| self.text.matches(name))
     }
 }

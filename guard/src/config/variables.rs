@@ -31,13 +31,8 @@ const WORDS_FOR_LIMIT: [&str; 3] = ["LIMIT", "SIZE", "MAX"];
 
 /// A slip in one of the guard's names is an error, and any other name like them gets a warning.
 pub(super) fn warning(name: &str) -> Result<Option<String>, ConfigError> {
-    let all = || {
-        let names: Vec<_> = SUFFIXES
-            .iter()
-            .map(|it| format!("`{PREFIX}{it}`"))
-            .collect();
-        format!("expected one of `GPU_GUARD`, {}", names.join(", "))
-    };
+    let names = || SUFFIXES.join(&format!("`, `{PREFIX}"));
+    let all = || format!("expected one of `GPU_GUARD`, `{PREFIX}{}`", names());
     let capitals = name.to_ascii_uppercase().replace('-', "_");
     let mut starts = ["GPU_GUARD", "GPUGUARD"].iter();
     let rest = starts.find_map(|start| capitals.strip_prefix(start));

@@ -1,6 +1,6 @@
 //! Decides what breaks a rule. It has no I/O, CUDA or threads, and judges live and replayed events alike.
 //!
-//! Each guard has a [`Judge`]. For every place, that keeps the figures and the [`checks`] of the
+//! Each guard has a [`Judge`]. For every place, that keeps the statistics and the [`checks`] of the
 //! guard's rule, which raise [`Alarm`]s when a step ends.
 
 #![forbid(unsafe_code)]

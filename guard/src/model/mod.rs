@@ -1,4 +1,4 @@
-//! Plain data that every other folder speaks in: places, blocks, frames and figures.
+//! Plain data that every other folder speaks in: places, blocks, frames and statistics.
 
 mod block;
 mod frame;
@@ -12,12 +12,5 @@ mod warm_up;
 
 pub use gpu_guard_options::{Memory, OnViolation, Rule, Size, Spike, Threads, Watch};
 
-#[cfg_attr(not(feature = "enabled"), allow(unused_imports))]
-pub(crate) use self::{block::*, frame::*, keeper::*, place::*, terms::*, warm_up::*};
-pub use frame::Frame;
-pub use keeper::{Held, Keeper, KeeperKind};
-pub use place::{DeviceMemory, Layer, Place};
-pub use terms::{Allowed, Check, Reach, Source};
-pub use tracker_name::TrackerName;
-pub use usage::{SiteUsage, Usage};
-pub use warm_up::WarmUp;
+pub(crate) use self::block::*;
+pub use self::{frame::*, keeper::*, place::*, terms::*, tracker_name::*, usage::*, warm_up::*};

@@ -1,4 +1,4 @@
-//! Where memory lives. A guard keeps separate figures for each place.
+//! Where memory lives. A guard keeps separate statistics for each place.
 
 use std::fmt;
 
@@ -73,7 +73,7 @@ impl Place {
         self.counts_graphs() || (self.layer == Layer::Held && self.memory != Memory::Heap)
     }
 
-    /// Whether its figures are numbers of graphs rather than bytes.
+    /// Whether it counts graphs rather than bytes.
     pub(crate) const fn counts_graphs(self) -> bool {
         matches!(self.layer, Layer::Graphs | Layer::ExecutableGraphs)
     }

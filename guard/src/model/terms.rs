@@ -1,4 +1,4 @@
-//! The terms in which a guard describes its run: checks, sources, threads and figures.
+//! The terms in which a guard describes its run: checks, sources, threads and statistics.
 
 use std::sync::Arc;
 

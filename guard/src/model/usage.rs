@@ -22,8 +22,8 @@ pub struct Usage {
     /// The allocations after the warm-up. Counters and gauges show none.
     #[cfg_attr(feature = "serde", serde(default))]
     pub allocations: u64,
-    /// The same figures by site, the largest at the peak first. They add up to those above. Counters
-    /// and gauges have no sites, and nor have the figures of a guard that still runs.
+    /// The same statistics by site, the largest at the peak first. They add up to those above. Counters
+    /// and gauges have no sites, and nor have the statistics of a guard that still runs.
     #[cfg_attr(feature = "serde", serde(default))]
     pub sites: Vec<SiteUsage>,
 }

@@ -286,7 +286,7 @@ backtrace:
     }
 
     #[test]
-    fn the_help_follows_from_the_figures() {
+    fn the_help_follows_from_the_sizes() {
         let alone = |request| OutOfMemory {
             request,
             others: Some(Vec::new()),

@@ -1,4 +1,4 @@
-//! Turns the figures of a place's stacks into those of its sites.
+//! Turns the statistics of a place's stacks into those of its sites.
 
 use rustc_hash::FxHashMap;
 

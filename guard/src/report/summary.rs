@@ -28,7 +28,7 @@ pub struct Report {
     pub violations: Vec<Violation>,
     /// What [`allow`](crate::allow) let through, by reason.
     pub allowed: Vec<Allowed>,
-    /// The figures of each device and kind of memory.
+    /// The statistics of each device and kind of memory.
     pub usage: Vec<Usage>,
     /// What limits the verdict. Each is also printed as a warning, an unused suppression only at exit
     /// and if no other guard used it.
@@ -41,7 +41,7 @@ pub struct Report {
     pub threads: Reach,
 }
 
-/// The figures of a guard that is running, as for a server's metrics. With the guard off they are empty.
+/// The statistics of a guard that is running, as for a server's metrics. With the guard off they are empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]

@@ -22,7 +22,7 @@ pub struct Violation {
     pub count: u64,
     /// The device and kind of memory.
     pub place: Place,
-    /// The first time's figure: the allocation's size, or the excess over the baseline. For a leak, it
+    /// The bytes of the first time: the allocation's size, or the excess over the baseline. For a leak, it
     /// is what had leaked by the latest verdict, and for a peak all that was in use.
     pub bytes: Size,
     /// How fast it leaks and since when, for [`Check::Leak`].
@@ -81,7 +81,7 @@ impl Violation {
     }
 }
 
-/// The figures of a leak, over all its sites.
+/// The rate and age of a leak, over all its sites.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]

@@ -9,7 +9,7 @@ use crate::sys::nvml::{self, Card};
 
 /// The memory of some processes and their descendants. `Display` gives a table.
 ///
-/// Throughout, `None` means that the figure is unknown. It never stands for zero.
+/// Throughout, `None` means that the number is unknown. It never stands for zero.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
@@ -86,7 +86,7 @@ pub struct Totals {
     pub gpus: BTreeMap<GpuUuid, Option<Size>>,
 }
 
-/// Why [`usage`] has no figures.
+/// Why [`usage`] has no statistics.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum UsageError {
@@ -99,7 +99,7 @@ pub enum UsageError {
 }
 
 /// Measures the processes `pids` and their descendants. With no ids, it measures every process
-/// that is on a GPU, and their descendants. With no GPU it gives the host's figures.
+/// that is on a GPU, and their descendants. With no GPU it gives the host's statistics.
 ///
 /// It does not start CUDA and takes no GPU memory.
 pub fn usage(pids: &[u32]) -> Result<Usage, UsageError> {

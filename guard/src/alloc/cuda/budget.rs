@@ -126,7 +126,7 @@ pub(super) fn explain_refusal(cuda: &Cuda, requested: Size) -> Option<Error> {
     })
 }
 
-/// The driver's pool under a [`Budget`], to read its figures. Dropping this changes nothing.
+/// The driver's pool under a [`Budget`], to read its statistics. Dropping this changes nothing.
 #[derive(Clone, Debug)]
 pub struct DriverPool(Arc<OwnedPool>);
 

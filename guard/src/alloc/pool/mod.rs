@@ -102,7 +102,7 @@ impl<B: Backend> Owner<B> for Shared<B> {
 }
 
 impl<B: Backend> Pool<B> {
-    /// The pool's figures, and the device's.
+    /// The pool's statistics, and the device's.
     pub fn stats(&self) -> PoolStats {
         let device = self.0.backend.device_memory().ok();
         self.0.with_state(|state| {

@@ -6,12 +6,12 @@ use std::time::Duration;
 use crate::alloc::DeviceMemory;
 use crate::model::Size;
 
-/// A figure now, and at its highest.
+/// A number of bytes now, and at its highest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Level {
-    /// The figure now.
+    /// The number now.
     pub current: Size,
     /// Its highest value so far.
     pub peak: Size,
@@ -37,7 +37,7 @@ impl fmt::Display for Level {
     }
 }
 
-/// A pool's figures. `Display` prints them as a table.
+/// A pool's statistics. `Display` prints them as a table.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
@@ -62,7 +62,7 @@ pub struct PoolStats {
     pub driver_calls: u64,
     /// The time that they took.
     pub driver_time: Duration,
-    /// The device's own figures. They count every process, and the driver's rounding to 2 MiB.
+    /// The device's own statistics. They count every process, and the driver's rounding to 2 MiB.
     pub device: Option<DeviceMemory>,
 }
 

@@ -68,7 +68,7 @@ pub(super) struct Total {
 pub(super) struct SiteChange {
     pub name: String,
     pub presence: Presence,
-    /// The same figures as its place has.
+    /// The same statistics as its place has.
     pub figures: Vec<Change>,
     /// As the new run has them, unless the site is gone.
     pub frames: Vec<Frame>,

@@ -1,4 +1,4 @@
-//! The figures that are compared, and how far each may rise.
+//! The statistics that are compared, and how far each may rise.
 
 use std::str::FromStr;
 
@@ -23,7 +23,7 @@ pub(super) enum Statistic {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Amount {
-    /// Of the old run's figure.
+    /// Of the old run's statistic.
     Percent(f64),
     Bytes(Size),
     Allocations(f64),
@@ -32,7 +32,7 @@ enum Amount {
 /// One `--tolerance`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Tolerance {
-    /// `None` is each figure that the amount suits.
+    /// `None` is each statistic that the amount suits.
     figure: Option<Statistic>,
     amount: Amount,
 }

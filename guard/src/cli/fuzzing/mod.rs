@@ -77,10 +77,8 @@ pub fn trace(input: &[u8]) {
 pub(crate) fn trace_under(input: &[u8], overrides: Overrides) {
     if let Err(error) = digest(input, overrides) {
         let message = error.to_string();
-        assert!(
-            message.len() < 300 && !message.contains(char::is_control),
-            "{message}"
-        );
+        let is_one_line = message.len() < 300 && !message.contains(char::is_control);
+        assert!(is_one_line, "{message}");
     }
 }
 

@@ -49,14 +49,14 @@ pub(crate) struct Column {
     pub warm_steps: u64,
 }
 
-/// One guard's figures for one place.
+/// One guard's statistics for one place.
 #[derive(Default)]
 pub(crate) struct PlaceTimeline {
     /// One for each column.
     pub samples: Vec<Sample>,
     pub stacks: FxHashMap<StackId, StackTotals>,
     live: SignedBytes,
-    /// The live bytes that were allocated inside `allow`, which are in no other figure.
+    /// The live bytes that were allocated inside `allow`, which are in no other number.
     allowed: SignedBytes,
     /// The peaks and the first violation since the last step's end.
     peak: SignedBytes,
@@ -265,24 +265,20 @@ impl GuardTimeline {
 
     fn halve(&mut self) {
         self.halvings += 1;
-        let pairs = self.columns.as_chunks().0.iter();
-        self.columns = pairs
-            .map(|&[a, b]| Column {
-                first: a.first,
-                last: b.last,
-                warm_steps: a.warm_steps + b.warm_steps,
-            })
-            .collect();
+        let join = |&[a, b]: &[Column; 2]| Column {
+            first: a.first,
+            last: b.last,
+            warm_steps: a.warm_steps + b.warm_steps,
+        };
+        self.columns = self.columns.as_chunks().0.iter().map(join).collect();
         for series in self.places.values_mut() {
-            let pairs = series.samples.as_chunks().0.iter();
-            series.samples = pairs
-                .map(|[a, b]| Sample {
-                    peak: a.peak.max(b.peak),
-                    peak_with_allowed: a.peak_with_allowed.max(b.peak_with_allowed),
-                    violation: a.violation.or(b.violation),
-                    ..b.clone()
-                })
-                .collect();
+            let join = |[a, b]: &[Sample; 2]| Sample {
+                peak: a.peak.max(b.peak),
+                peak_with_allowed: a.peak_with_allowed.max(b.peak_with_allowed),
+                violation: a.violation.or(b.violation),
+                ..b.clone()
+            };
+            series.samples = series.samples.as_chunks().0.iter().map(join).collect();
         }
     }
 }

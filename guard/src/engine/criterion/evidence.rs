@@ -1,4 +1,4 @@
-//! What the criterion concludes, and the figures behind it.
+//! What the criterion concludes, and the evidence for it.
 
 /// Whether a site keeps gaining for as long as the run goes on.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,9 +1,9 @@
 //! What a call stack or a total has held over a run, in bounded memory.
 //!
 //! The run is cut into equal buckets of steps, which are joined in pairs whenever they run out.
-//! Every figure is a sum, a least or a greatest, so neither the order of the events nor the way
+//! Every number is a sum, a least or a greatest, so neither the order of the events nor the way
 //! that they are split between merged histories changes the result. Sums wrap, which keeps them
-//! exact whenever the true figure fits, and harmless when a damaged trace makes it absurd.
+//! exact whenever the true number fits, and harmless when a damaged trace makes it absurd.
 
 use super::trend::SET_UP_STEPS;
 

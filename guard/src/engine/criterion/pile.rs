@@ -188,6 +188,6 @@ fn steps_in(periods: &[Period]) -> u64 {
     sum(periods, |period| period.end - period.start)
 }
 
-fn sum(periods: &[Period], figure: impl Fn(&Period) -> u64) -> u64 {
-    periods.iter().map(figure).fold(0, u64::saturating_add)
+fn sum(periods: &[Period], count: impl Fn(&Period) -> u64) -> u64 {
+    periods.iter().map(count).fold(0, u64::saturating_add)
 }

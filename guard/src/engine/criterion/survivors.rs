@@ -31,7 +31,7 @@ impl Seen {
     }
 }
 
-/// Its figures are those at the end of the latest step.
+/// Its statistics are those at the end of the latest step.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Survivors {
     history: History,

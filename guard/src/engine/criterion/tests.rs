@@ -221,7 +221,7 @@ fn ten_million_steps_take_little_memory_and_are_judged_rightly() {
 }
 
 /// Any number, with the small and the extreme ones likelier.
-fn any_figure() -> impl Strategy<Value = u64> {
+fn any_number() -> impl Strategy<Value = u64> {
     prop_oneof![0..200u64, any::<u64>(), u64::MAX - 2..=u64::MAX]
 }
 
@@ -248,10 +248,10 @@ proptest! {
     }
 
     #[test]
-    fn absurd_events_give_finite_figures_in_bounded_memory(
-        events in prop::collection::vec((any_figure(), any_figure(), any_figure(), 0..3), 0..100),
-        steps in any_figure(),
-        least_gain in any_figure(),
+    fn absurd_events_give_finite_rates_in_bounded_memory(
+        events in prop::collection::vec((any_number(), any_number(), any_number(), 0..3), 0..100),
+        steps in any_number(),
+        least_gain in any_number(),
     ) {
         let (mut history, mut total) = (History::default(), Total::default());
         for (a, b, c, kind) in events {

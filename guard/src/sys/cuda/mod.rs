@@ -170,10 +170,7 @@ impl Driver {
     /// The device of this thread's context.
     pub fn current_device(&self) -> Option<Ordinal> {
         let mut device = 0;
-        call!(self.current_device, &mut device)
-            .then_some(device)?
-            .try_into()
-            .ok()
+        call!(self.current_device, &mut device).then(|| device.try_into().ok())?
     }
 
     /// A device's identity, as NVML spells it. Under MIG it is that of the whole card.
@@ -276,15 +273,9 @@ impl Driver {
             (&raw mut device).cast(),
             (&raw mut size).cast(),
         ];
-        let known = self.outside_capture(|| {
-            call!(
-                self.pointer_attributes,
-                4,
-                ATTRIBUTES.as_ptr(),
-                outputs.as_ptr(),
-                address
-            )
-        });
+        let (asked, outputs) = (ATTRIBUTES.as_ptr(), outputs.as_ptr());
+        let query = || call!(self.pointer_attributes, 4, asked, outputs, address);
+        let known = self.outside_capture(query);
         let place = match kind {
             _ if !known || size == 0 => return None,
             _ if managed != 0 => Place::host(Memory::Managed),

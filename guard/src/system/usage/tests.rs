@@ -48,7 +48,7 @@ fn measure(facts: &Facts, pids: &[u32]) -> Usage {
     facts.usage(pids, |pid| Some(pid != 10)).unwrap()
 }
 
-fn figures(gpus: &BTreeMap<GpuUuid, Option<Size>>) -> Vec<Option<Size>> {
+fn sizes(gpus: &BTreeMap<GpuUuid, Option<Size>>) -> Vec<Option<Size>> {
     gpus.values().copied().collect()
 }
 
@@ -60,7 +60,7 @@ fn descendants_are_listed_and_added_up() {
     ];
     let usage = measure(&machine(cards), &[10]);
     assert_eq!(usage.totals.resident, mib(33));
-    assert_eq!(figures(&usage.totals.gpus), [mib(500), mib(320)]);
+    assert_eq!(sizes(&usage.totals.gpus), [mib(500), mib(320)]);
     assert_eq!(
         usage.to_string(),
         "\
@@ -80,31 +80,31 @@ PID  PROCESS     RESIDENT    GPU 0    GPU 1
 #[test]
 fn a_process_that_nvml_knows_by_the_hosts_id_is_unknown() {
     let usage = measure(&machine(vec![card(0, &[(70_001, mib(500))])]), &[11]);
-    assert_eq!(figures(&usage.processes[0].gpus), [None]);
-    assert_eq!(figures(&usage.totals.gpus), [None]);
+    assert_eq!(sizes(&usage.processes[0].gpus), [None]);
+    assert_eq!(sizes(&usage.totals.gpus), [None]);
     assert!(usage.to_string().contains("11 MiB  unknown"), "{usage}");
 }
 
 #[test]
 fn a_namesake_of_a_host_process_is_not_given_its_bytes() {
     let facts = machine(vec![card(0, &[(10, mib(500))])]);
-    assert_eq!(figures(&measure(&facts, &[10]).processes[0].gpus), [None]);
+    assert_eq!(sizes(&measure(&facts, &[10]).processes[0].gpus), [None]);
     let all = measure(&facts, &[]);
     assert_eq!(all.processes.len(), 1);
     assert_eq!(all.processes[0].name, None);
-    assert_eq!(figures(&all.totals.gpus), [mib(500)]);
+    assert_eq!(sizes(&all.totals.gpus), [mib(500)]);
 }
 
 #[test]
-fn a_missing_figure_or_list_is_unknown() {
+fn a_missing_size_or_list_is_unknown() {
     let mut silent = card(1, &[]);
     silent.processes = None;
     let facts = machine(vec![card(0, &[(12, None)]), silent]);
-    assert_eq!(figures(&measure(&facts, &[12]).totals.gpus), [None, None]);
+    assert_eq!(sizes(&measure(&facts, &[12]).totals.gpus), [None, None]);
 
     let mut facts = facts;
     facts.cards.as_mut().unwrap().remove(0);
-    assert_eq!(figures(&measure(&facts, &[]).totals.gpus), [None]);
+    assert_eq!(sizes(&measure(&facts, &[]).totals.gpus), [None]);
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn ordinals_follow_the_uuid_and_not_the_index() {
 }
 
 #[test]
-fn without_a_gpu_it_gives_the_hosts_figures() {
+fn without_a_gpu_it_gives_the_hosts_memory() {
     let mut facts = machine(Vec::new());
     facts.cards = Err("no NVML".to_owned());
     let usage = measure(&facts, &[11]);

@@ -17,7 +17,7 @@ pub(super) const MOST_SITES: usize = 500;
 pub(super) struct Chart {
     pub title: String,
     pub about: String,
-    /// Whether its figures are numbers of graphs.
+    /// Whether it counts graphs rather than bytes.
     pub counts: bool,
     pub columns: Vec<Column>,
     /// One for each column, without its stacks.
@@ -26,7 +26,7 @@ pub(super) struct Chart {
     pub bands: Vec<Vec<Size>>,
     pub sites: Vec<SiteRow>,
     pub all_sites: usize,
-    /// The figures that the guard's report has for the place.
+    /// The statistics that the guard's report has for the place.
     pub usage: Option<Usage>,
     /// The guard's `peak` option.
     pub limit: Option<Size>,

@@ -10,7 +10,7 @@ use crate::report::text::site_names;
 use crate::report::{Site, Violation, ViolationKey};
 
 pub(super) struct Entry<'a> {
-    /// `None` for a text that the live guard left, which has no figures.
+    /// `None` for a text that the live guard left, which has no statistics.
     pub key: Option<ViolationKey>,
     pub who: String,
     pub headline: String,
