@@ -1,7 +1,7 @@
 //! What the guard costs, beside its targets and other tools.
 //!
 //! ```text
-//! cargo run --release --manifest-path bench/Cargo.toml [--features candle] [-- SECTION...]
+//! cargo run --release -p gpu-guard-bench [--features candle] [-- SECTION...]
 //! ```
 //!
 //! CUPTI cannot be unloaded, so each variant runs in worker processes of its own. They live as long
