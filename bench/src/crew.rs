@@ -129,8 +129,13 @@ impl Worker {
             process,
             takes_turns: !matches!(
                 program,
-                Program::Own(Job::Threads(_) | Job::OwnMemory(_) | Job::NameGpu | Job::FindCupti)
-                    | Program::WithKeepers(Job::Scan(..))
+                Program::Own(
+                    Job::Threads(_)
+                        | Job::Streams(..)
+                        | Job::OwnMemory(_)
+                        | Job::NameGpu
+                        | Job::FindCupti
+                ) | Program::WithKeepers(Job::Scan(..))
             ),
             lines,
             chatter: Vec::new(),

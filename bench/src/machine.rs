@@ -23,7 +23,7 @@ pub fn description() -> String {
     )
 }
 
-pub fn cores() -> usize {
+fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
@@ -31,11 +31,20 @@ pub fn anywhere(job: Job) -> Outcome<Program> {
     Ok(Program::Own(job))
 }
 
+pub fn with_cores(needed: usize, program: Outcome<Program>) -> Outcome<Program> {
+    match cores() {
+        cores if cores >= needed => program,
+        cores => Err(Absent::Skipped(format!(
+            "it needs {needed} cores, and there are {cores}"
+        ))),
+    }
+}
+
 pub fn on_gpu(program: Program) -> Outcome<Program> {
     GPU.clone().map(|_| program)
 }
 
-pub fn empty_callback(job: fn(Watcher) -> Job) -> Outcome<Program> {
+pub fn empty_callback(job: impl FnOnce(Watcher) -> Job) -> Outcome<Program> {
     Ok(Program::Own(job(Watcher::EmptyCallback(
         CUPTI.clone()?.into(),
     ))))

@@ -30,6 +30,12 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     if arguments
+        .first()
+        .is_some_and(|word| word == protocol::REPORT_COMMAND)
+    {
+        return gpu_guard::__command_line();
+    }
+    if arguments
         .iter()
         .any(|word| word == "--help" || word == "-h")
     {

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 pub const WORKER_FLAG: &str = "--worker";
 
+/// With this first argument, the benchmark is the `gpu-guard` program.
+pub const REPORT_COMMAND: &str = "report";
+
 /// Tells a reply from whatever else a worker prints.
 pub const REPLY_PREFIX: &str = "reply: ";
 
@@ -33,9 +36,34 @@ pub enum Job {
     Allocation(Watcher),
     SmallBlocks(HostAllocator),
     Threads(usize),
+    /// This many threads, each of which allocates on a CUDA stream of its own.
+    Streams(usize, Watcher),
+    Requests(Load),
+    /// Serves one sample of requests and ends, so that there is a trace of them.
+    RecordRequests(Load),
+    ReplayRequests(Load),
+    LiveGuards(usize),
+    /// A tracker that is dropped beside this many blocks of another.
+    DroppedTracker(u64),
     OwnMemory(Policy),
     /// A leak of this many blocks, beside this many MiB of plain numbers.
     Scan(usize, u64),
+}
+
+/// The requests that a server has to answer.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Load {
+    pub handler: Handler,
+    pub in_flight: usize,
+}
+
+/// The attribute of the function that answers a request.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Handler {
+    Unguarded,
+    /// The one that `docs/production.md` shows.
+    Production,
+    NoGrowth,
 }
 
 /// How a step is written.

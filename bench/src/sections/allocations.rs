@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::{FLOOR, NO_CUPTI, NOISE};
 use crate::contest::Contest;
 use crate::crew::{Program, Worker};
-use crate::machine::{anywhere, cores, empty_callback, on_gpu};
+use crate::machine::{anywhere, empty_callback, on_gpu, with_cores};
 use crate::protocol::Mode::{Bare, Watched};
-use crate::protocol::{Absent, HostAllocator, Job, Policy, Request, Watcher};
+use crate::protocol::{HostAllocator, Job, Policy, Request, Watcher};
 use crate::series::{Series, added, ratio};
 use crate::table::Table;
 use crate::table::Unit::{Bytes, Nanoseconds, Ratio};
@@ -77,12 +77,7 @@ pub fn heap() -> Table {
 
 pub fn threads() -> Table {
     const MANY: usize = 8;
-    let many = match cores() {
-        MANY.. => anywhere(Job::Threads(MANY)),
-        cores => Err(Absent::Skipped(format!(
-            "it needs {MANY} cores, and there are {cores}"
-        ))),
-    };
+    let many = with_cores(MANY, anywhere(Job::Threads(MANY)));
     let mut contest = Contest::default();
     let [one, many] = [anywhere(Job::Threads(1)), many]
         .map(|program| contest.enter(program, 1, &[Bare, Watched]));

@@ -3,6 +3,7 @@
 mod adaptive;
 mod allocations;
 mod keepers;
+mod scaling;
 mod steps;
 
 use crate::table::Table;
@@ -17,7 +18,7 @@ const fn section(name: &'static str, title: &'static str, run: fn() -> Table) ->
     Section { name, title, run }
 }
 
-pub const SECTIONS: [Section; 11] = [
+pub const SECTIONS: [Section; 15] = [
     section("off", "the guard off", steps::off),
     section(
         "step",
@@ -49,6 +50,26 @@ pub const SECTIONS: [Section; 11] = [
         "threads",
         "a 1 MiB host allocation and its free, under 40 nested calls, with a guard for each thread",
         allocations::threads,
+    ),
+    section(
+        "streams",
+        "a 4 MiB device allocation and its free, under 40 nested calls, with a stream for each thread",
+        scaling::streams,
+    ),
+    section(
+        "requests",
+        "an async request that allocates on the heap before and after an `await`",
+        scaling::requests,
+    ),
+    section(
+        "guards",
+        "the life of a `no_leak` guard of 20 steps that allocate, among others on its thread",
+        scaling::guards,
+    ),
+    section(
+        "tracker",
+        "a step that makes a `Tracker`, reports 8 blocks and drops it",
+        scaling::tracker,
     ),
     section(
         "memory",

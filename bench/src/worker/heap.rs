@@ -10,15 +10,15 @@ use gpu_guard::{Guard, Heap, OnViolation, Rule, Size, Source};
 use super::{ensure_judged, nested, serve, serve_turns, time};
 use crate::protocol::{Absent, HostAllocator, Mode, Outcome, Policy, Request, failed};
 
-static HEAP: Heap = Heap::system();
+pub static HEAP: Heap = Heap::system();
 
 /// A program has one global allocator, and here the other sections need it to be `System`. So each
 /// allocator is called through functions like those that `#[global_allocator]` generates.
-struct Block<A: GlobalAlloc + 'static>(&'static A, *mut u8, Layout);
+pub struct Block<A: GlobalAlloc + 'static>(&'static A, *mut u8, Layout);
 
 impl<A: GlobalAlloc> Block<A> {
     #[inline(never)]
-    fn new(allocator: &'static A, size: usize) -> Self {
+    pub fn new(allocator: &'static A, size: usize) -> Self {
         let layout = Layout::array::<u8>(size.max(1)).expect("a size that fits in memory");
         // SAFETY: the size is not zero.
         let address = unsafe { allocator.alloc(layout) };
@@ -35,6 +35,15 @@ impl<A: GlobalAlloc> Drop for Block<A> {
         // SAFETY: `new` took the block from this allocator, with this layout.
         unsafe { self.0.dealloc(self.1, self.2) }
     }
+}
+
+/// glibc gives freed memory back to the system, and the page faults that follow would hide the guard's time.
+pub fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only changes a setting of `malloc`.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, libc::c_int::MAX)
+    };
 }
 
 fn churn(allocator: &'static impl GlobalAlloc, sizes: &[usize]) -> Outcome {

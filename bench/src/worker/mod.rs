@@ -2,11 +2,14 @@
 
 #[cfg(feature = "candle")]
 mod candle;
+mod crowds;
 mod cupti;
 mod gpu;
 mod heap;
 mod keepers;
+mod requests;
 mod steps;
+mod streams;
 
 use std::hint::black_box;
 use std::time::Instant;
@@ -45,6 +48,12 @@ fn run(job: Job) -> Outcome {
         Job::Allocation(watcher) => gpu::allocation(&watcher),
         Job::SmallBlocks(allocator) => heap::small_blocks(allocator),
         Job::Threads(count) => heap::threads(count),
+        Job::Streams(count, watcher) => streams::threads(count, &watcher),
+        Job::Requests(load) => requests::live(load),
+        Job::RecordRequests(load) => requests::record(load),
+        Job::ReplayRequests(load) => requests::replay(load),
+        Job::LiveGuards(count) => crowds::live_guards(count),
+        Job::DroppedTracker(other_blocks) => crowds::dropped_tracker(other_blocks),
         Job::OwnMemory(policy) => heap::own_memory(policy),
         Job::Scan(blocks, mib) => keepers::scan(blocks, Size::mib(mib)),
     }
@@ -110,5 +119,13 @@ fn ensure_judged(report: &Report, source: impl Fn(&Source) -> bool) -> Outcome {
         Err(failed(format!(
             "the guard did not judge what it was meant to\n{report}"
         )))
+    }
+}
+
+/// A healthy loop with a violation would be timed on the guard's slow path.
+fn ensure_clean(report: &Report, source: &Source) -> Outcome {
+    match report.violations.is_empty() {
+        true => ensure_judged(report, |watched| watched == source),
+        false => Err(failed(format!("a healthy loop failed\n{report}"))),
     }
 }
