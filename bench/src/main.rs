@@ -33,7 +33,7 @@ fn main() -> ExitCode {
         .first()
         .is_some_and(|word| word == protocol::REPORT_COMMAND)
     {
-        return gpu_guard::__command_line();
+        return gpu_guard::cli::main();
     }
     if arguments
         .iter()

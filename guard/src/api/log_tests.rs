@@ -61,7 +61,8 @@ impl Driver {
     }
 
     fn free(&self, address: u64, succeeds: bool) {
-        let freeing = Freeing::begin(Address::of(PLACE, address)).expect("it is live");
+        let mut freeing = Freeing::NONE;
+        assert!(freeing.begin(Address::of(PLACE, address)), "it is live");
         if succeeds {
             self.live.lock().unwrap().remove(&address);
         }
@@ -256,7 +257,8 @@ fn a_free_that_the_guard_has_heard_of_can_still_fail() {
     let (driver, guard) = (Driver::new(true), guard(Rule::Strict));
     guard.step(|| ());
     guard.step(|| {
-        let freeing = Freeing::begin(Address::of(PLACE, driver.allocate(50))).unwrap();
+        let mut freeing = Freeing::NONE;
+        assert!(freeing.begin(Address::of(PLACE, driver.allocate(50))));
         drain_all();
         freeing.end(false);
     });

@@ -109,13 +109,18 @@ impl Figures {
     }
 
     /// The position of a stack, which is new if `step` is the first in which it allocates.
-    #[inline]
+    #[inline(always)]
     fn position(&mut self, stack: StackId, step: StepId) -> usize {
-        *self.positions.entry(stack).or_insert_with(|| {
-            self.stacks.push(StackUsage::new(stack, step));
-            // There are no more positions than stacks, whose numbers are as wide.
-            self.stacks.len() as u32 - 1
-        }) as usize
+        let known = self.positions.get(&stack).map(|&it| it as usize);
+        known.unwrap_or_else(|| self.add_stack(stack, step))
+    }
+
+    #[cold]
+    fn add_stack(&mut self, stack: StackId, step: StepId) -> usize {
+        // There are no more positions than stacks, whose numbers are as wide.
+        self.positions.insert(stack, self.stacks.len() as u32);
+        self.stacks.push(StackUsage::new(stack, step));
+        self.stacks.len() - 1
     }
 
     /// Makes `step` the latest of a stack, before it allocates there.

@@ -1,14 +1,15 @@
 //! A value for each open step.
 
-use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 
 use crate::model::StepId;
 
-/// A server can have thousands of steps open. A loop has one, which is found at the front without hashing.
+/// A server can have thousands of steps open. A loop has one, which is found at the front without a search.
 #[derive(Clone, Debug)]
 pub(crate) struct StepMap<T> {
     front: Option<(StepId, T)>,
-    rest: FxHashMap<StepId, T>,
+    /// Steps mostly end in about the order in which they began, so a tree misses the cache less than a hash table.
+    rest: BTreeMap<StepId, T>,
 }
 
 impl<T> Default for StepMap<T> {
@@ -78,13 +79,20 @@ impl<T> StepMap<T> {
     #[inline(never)]
     fn bring_forward(&mut self, step: StepId) {
         let found = self.rest.remove_entry(&step);
-        self.rest.extend(std::mem::replace(&mut self.front, found));
+        if let Some((step, value)) = std::mem::replace(&mut self.front, found) {
+            self.rest.insert(step, value);
+        }
     }
 
     /// In no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (StepId, &T)> {
         let front = self.front.iter().map(|(step, value)| (step, value));
         front.chain(&self.rest).map(|(&step, value)| (step, value))
+    }
+
+    pub fn newest(&self) -> Option<StepId> {
+        let last = self.rest.last_key_value().map(|(&step, _)| step);
+        last.max(self.front.as_ref().map(|&(step, _)| step))
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {

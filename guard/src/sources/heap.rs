@@ -103,11 +103,12 @@ pub(crate) fn resizing(
     let moving = records_all().then(pause::before_move);
     let young = moving.as_ref().and_then(|_| young::take(block as u64));
     let address = Address::of(Place::HEAP, block as u64);
-    let freeing = young.is_none().then(|| Freeing::begin(address)).flatten();
-    let resized = resize();
-    if let Some(freeing) = freeing {
-        freeing.end(!resized.is_null());
+    let mut freeing = Freeing::NONE;
+    if young.is_none() {
+        freeing.begin(address);
     }
+    let resized = resize();
+    freeing.end(!resized.is_null());
     match young {
         Some(young) if resized.is_null() => young::put(block as u64, young),
         _ => allocated(resized, new, shrunk),

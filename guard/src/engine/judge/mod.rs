@@ -257,7 +257,7 @@ impl Judge {
     #[inline]
     pub fn free(&mut self, key: BlockKey, size: Size, during: StepId) {
         let during = || match self.open.len() {
-            1 => self.open.iter().next().map(|(only, _)| only),
+            1 => self.open.newest(),
             _ => self.open.contains(during).then_some(during),
         };
         let PlaceState { figures, checkers } = &mut self.places[key.place as usize];

@@ -1,8 +1,7 @@
 //! A guard's open steps: where each runs, and what it exempts.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-
-use rustc_hash::FxHashMap;
 
 use super::samples::Samples;
 use crate::engine::StepMap;
@@ -14,8 +13,8 @@ pub(crate) struct OpenSteps {
     /// Those that are on a thread now.
     running: StepMap<OpenStep>,
     /// Those of futures that wait for their next poll, and the step of each such task.
-    suspended: FxHashMap<StepId, OpenStep>,
-    tasks: FxHashMap<Key, StepId>,
+    suspended: BTreeMap<StepId, OpenStep>,
+    tasks: BTreeMap<Key, StepId>,
     /// The time since the latest step, if the guard judges that. It has that step's threads.
     pub between: Option<OpenStep>,
 }

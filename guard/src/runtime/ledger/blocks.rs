@@ -18,9 +18,12 @@ struct Shard(Lock<FxHashMap<u64, Entry>>);
 
 /// The blocks of a set of addresses in which no two start at the same one. Few shards stay in the
 /// processor's cache, and are enough where each call is slow anyway.
-pub(crate) struct Table<const SHARDS: usize = 16>([Shard; SHARDS]);
+///
+/// Addresses that differ only in their lowest `NEAR` bits share a shard.
+pub(crate) struct Table<const SHARDS: usize = 16, const NEAR: u32 = 0>([Shard; SHARDS]);
 
-static HEAP: Table<512> = Table::new();
+/// Allocators give each thread regions of its own, and fill one before the next.
+static HEAP: Table<512, 18> = Table::new();
 
 /// CUDA's unified addresses, and its handles.
 pub(crate) static DRIVER: Table = Table::new();
@@ -28,7 +31,7 @@ pub(crate) static DRIVER: Table = Table::new();
 /// The first block of a region has the region's address, so lent blocks need a table of their own.
 static LENT: Table<64> = Table::new();
 
-impl<const SHARDS: usize> Table<SHARDS> {
+impl<const SHARDS: usize, const NEAR: u32> Table<SHARDS, NEAR> {
     pub const fn new() -> Self {
         Self([const { Shard(Lock::new(FxHashMap::with_hasher(FxBuildHasher))) }; SHARDS])
     }
@@ -36,7 +39,7 @@ impl<const SHARDS: usize> Table<SHARDS> {
     #[inline]
     pub fn address(&self, value: u64) -> Address<'_> {
         // These bits are neither the lowest nor the highest, which the shard's own table goes by.
-        let shard = &self.0[(FxBuildHasher.hash_one(value) >> 40) as usize % SHARDS];
+        let shard = &self.0[(FxBuildHasher.hash_one(value >> NEAR) >> 40) as usize % SHARDS];
         Address { shard, value }
     }
 

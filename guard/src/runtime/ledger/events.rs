@@ -43,16 +43,19 @@ fn contained<R>(work: impl FnOnce() -> R) -> Option<R> {
 }
 
 /// Tells the guards that judge the thread of a block, and adds it to the live blocks.
-#[inline]
+#[inline(always)]
 pub(crate) fn allocated(new: &NewBlock) {
     if Tracking::current() == Tracking::All && !process::is_off() {
         fork::watch();
-        contained(|| add(new));
+        contained(
+            #[inline(always)]
+            || add(new),
+        );
     }
 }
 
 /// The same, with tracking off already.
-#[inline(never)]
+#[inline(always)]
 pub(super) fn add(new: &NewBlock) {
     let mut entry = LiveBlock::new(new.block, process::epoch());
     attribution::with(
@@ -104,33 +107,52 @@ fn count(entry: &mut Entry, new: &NewBlock, judging: &[Judging]) {
 /// Records a free, and says whether the block was known.
 #[inline]
 pub(crate) fn freed(address: Address) -> bool {
-    Freeing::begin(address).map(|it| it.end(true)).is_some()
+    let mut freeing = Freeing::NONE;
+    let is_known = freeing.begin(address);
+    freeing.end(true);
+    is_known
 }
 
-/// A block that is set aside while a call that may fail frees it. It has to leave the live blocks
-/// before the call, which can give its address to another thread.
-pub(crate) struct Freeing<'a>(Address<'a>, Entry);
+/// Holds a block while a call that may fail frees it. The block has to leave the live blocks before
+/// the call, which can give its address to another thread.
+pub(crate) struct Freeing<'a>(Option<Address<'a>>, Option<Entry>);
 
 impl<'a> Freeing<'a> {
+    pub const NONE: Self = Self(None, None);
+
+    /// Takes the block at an address, and says whether there is one.
     #[inline(always)]
-    pub fn begin(address: Address<'a>) -> Option<Self> {
-        if Tracking::current() == Tracking::Off || process::is_off() {
-            return None;
+    pub fn begin(&mut self, address: Address<'a>) -> bool {
+        if Tracking::current() != Tracking::Off && !process::is_off() {
+            self.0 = Some(address);
+            // Nothing is there. Code to drop it would have the entry copied, which stalls the processor.
+            std::mem::forget(std::mem::replace(&mut self.1, address.remove()));
         }
-        Some(Self(address, address.remove()?))
+        self.1.is_some()
     }
 
-    /// Records the free, or puts the block back if the call failed.
+    /// Records the free, or puts the block back if the call failed. Says whether it held a block.
     #[inline(never)]
-    pub fn end(self, has_succeeded: bool) {
-        let Self(address, entry) = self;
-        contained(move || match has_succeeded {
-            true => attribution::with(
+    pub fn end(&mut self, has_succeeded: bool) -> bool {
+        let (Some(address), Some(entry)) = (self.0, &self.1) else {
+            return false;
+        };
+        let _untracked = Tracking::Off.limit();
+        if has_succeeded {
+            process::catch_own_panic(
                 #[inline(always)]
-                |during| free(&entry, during),
-            ),
-            false => drop(address.insert(entry)),
-        });
+                || {
+                    attribution::with(
+                        #[inline(always)]
+                        |during| free(entry, during),
+                    )
+                },
+            );
+            self.1 = None;
+        } else {
+            self.1.take().map(|entry| address.insert(entry));
+        }
+        true
     }
 }
 

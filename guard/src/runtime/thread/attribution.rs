@@ -63,9 +63,10 @@ fn with_any<R>(context: Option<&Context>, work: impl FnOnce(&[Judging]) -> R) ->
     };
     let may_serve_others =
         list::may_reach(context.steps().next().is_some()) || context.adopters().next().is_some();
-    let others = may_serve_others
-        .then(|| steps_of_other_threads(context))
-        .unwrap_or_default();
+    let others = match may_serve_others {
+        true => steps_of_other_threads(context),
+        false => Steps::new(),
+    };
     let thread = others.first().map(|_| OtherThread {
         worker: context.worker.clone(),
         allowed: context.allowances().next().map(|it| it.exemption.clone()),

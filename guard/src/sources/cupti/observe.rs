@@ -1,7 +1,7 @@
 //! Turns the driver's calls into events. It all runs inside CUPTI's callbacks, so it reaches the
 //! driver only through [`Driver::ask`].
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -43,7 +43,7 @@ static REFILL_TESTS: AtomicU32 = AtomicU32::new(2048);
 // Each lasts from the entry of a free to its exit. With no destructor, they work while the thread ends.
 // Unlike a key's other methods, `try_with` inlines.
 thread_local! {
-    static FREEING: Cell<Option<ManuallyDrop<Freeing<'static>>>> = const { Cell::new(None) };
+    static FREEING: RefCell<ManuallyDrop<Freeing<'static>>> = const { RefCell::new(ManuallyDrop::new(Freeing::NONE)) };
     /// What the free gives back if it succeeds, for a block from before the watch.
     static FREEING_OLDER: Cell<Option<(Place, Size)>> = const { Cell::new(None) };
 }
@@ -97,9 +97,9 @@ fn observe(id: CallbackId, call: &Call) {
     let has_succeeded = status == Some(Status::SUCCESS);
     match kind {
         Kind::Free(_) => {
-            if let Ok(Some(freeing)) = FREEING.try_with(Cell::take) {
-                ManuallyDrop::into_inner(freeing).end(has_succeeded);
-            } else if let Some(older) = FREEING_OLDER.take().filter(|_| has_succeeded) {
+            if FREEING.try_with(|it| it.borrow_mut().end(has_succeeded)) != Ok(true)
+                && let Some(older) = FREEING_OLDER.take().filter(|_| has_succeeded)
+            {
                 events::freed_unknown(older);
             }
         }
@@ -136,11 +136,9 @@ impl Seen {
             Kind::Free(what) => {
                 let address = DRIVER.address(first);
                 let is_recorded = allocators::was_freed_above(address);
-                let freeing = Freeing::begin(address);
-                if freeing.is_none() {
+                if FREEING.try_with(|it| it.borrow_mut().begin(address)) != Ok(true) {
                     FREEING_OLDER.set((!is_recorded).then(|| self.older_block(what)).flatten());
                 }
-                let _ = FREEING.try_with(|it| it.set(freeing.map(ManuallyDrop::new)));
             }
             Kind::Release => KNOWN.mappings.releasing(first),
             Kind::Unmap => (KNOWN.mappings).unmapping(self.driver, first, self.parameters.word(1)),

@@ -63,8 +63,8 @@ impl Program {
 }
 
 fn is_live(block: u64) -> bool {
-    let freeing = Freeing::begin(DRIVER.address(block));
-    freeing.map(|it| it.end(false)).is_some()
+    let mut freeing = Freeing::NONE;
+    freeing.begin(DRIVER.address(block)) && freeing.end(false)
 }
 
 fn another_tool_can_subscribe() -> bool {

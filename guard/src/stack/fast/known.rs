@@ -68,9 +68,16 @@ impl KnownStacks {
     /// The stack whose slots hold what they held when it was added. `read` is given only offsets
     /// that were added under `sp`.
     #[inline]
-    pub fn recognise(&self, sp: u64, bp: u64, read: impl Fn(Offset) -> u64) -> Option<StackId> {
-        let mut layouts = self.layouts.get(&sp)?.iter();
-        layouts.find_map(|layout| self.stacks.get(&layout.fingerprint(bp, &read)).copied())
+    pub fn recognise(&mut self, sp: u64, bp: u64, read: impl Fn(Offset) -> u64) -> Option<StackId> {
+        let layouts = self.layouts.get_mut(&sp)?;
+        let (index, stack) = layouts.iter().enumerate().find_map(|(index, layout)| {
+            Some((index, *self.stacks.get(&layout.fingerprint(bp, &read))?))
+        })?;
+        // The layouts of a program's set-up sink to the end, where they cost its steps nothing.
+        if index > 0 {
+            layouts.swap(index - 1, index);
+        }
+        Some(stack)
     }
 
     /// `bp` is the frame pointer, if the walk depended on it.
