@@ -67,7 +67,7 @@ fn nothing_heavy_is_depended_on() {
 fn misuse_gives_the_errors_that_it_gives_with_the_guard_on() {
     let project = Project::new("off-misuse", "2024", &off());
     let mut expected = Vec::new();
-    for file in fs::read_dir(workspace().join("tests/tests/misuse")).unwrap() {
+    for file in fs::read_dir(workspace().join("tests/misuse/cases")).unwrap() {
         let path = file.unwrap().path();
         let text = fs::read_to_string(&path).unwrap();
         if path.extension().unwrap() == "rs" {

@@ -2,5 +2,5 @@
 
 #[test]
 fn misuse_is_an_error_on_the_users_own_tokens() {
-    trybuild::TestCases::new().compile_fail("tests/misuse/*.rs");
+    trybuild::TestCases::new().compile_fail("cases/*.rs");
 }
