@@ -1,4 +1,5 @@
-//! Lays out a crate in the target directory. All of them share one build directory.
+//! Lays out a crate in the target directory. All of them build into that directory too, where
+//! many of their dependencies are ready.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,7 +13,11 @@ pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-pub fn scratch(name: &str) -> PathBuf {
+fn target() -> &'static Path {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap()
+}
+
+fn scratch(name: &str) -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR"))
         .join("user_crates")
         .join(name)
@@ -44,7 +49,7 @@ pub fn cargo(folder: &Path) -> Command {
     let mut command = Command::new(env!("CARGO"));
     command
         .current_dir(folder)
-        .env("CARGO_TARGET_DIR", scratch("target"));
+        .env("CARGO_TARGET_DIR", target());
     command
         .env("CARGO_TERM_COLOR", "never")
         .env("CARGO_INCREMENTAL", "0");
@@ -117,6 +122,6 @@ impl Project {
         } else {
             "debug"
         };
-        scratch("target").join(profile).join(&self.name)
+        target().join(profile).join(&self.name)
     }
 }

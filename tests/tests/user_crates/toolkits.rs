@@ -23,6 +23,8 @@ fn the_examples_and_the_tests_build_with_a_toolkit_that_cudarc_does_not_know() {
     for targets in [&["--example", "train"][..], &["--tests"]] {
         let mut check = cargo(workspace());
         check.args(["check", "--locked"]).args(targets);
+        // With a profile of its own, this cudarc does not replace the one that the workspace has built.
+        check.args(["--config", "profile.dev.package.cudarc.debug=false"]);
         // A new `CUDA_HOME` makes cudarc look at the toolkit again.
         check.env("PATH", &path).env("CUDA_HOME", &toolkit);
         succeed(check.env_remove("CUDARC_CUDA_VERSION"));
