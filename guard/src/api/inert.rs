@@ -12,7 +12,6 @@ impl GuardImpl {
         Ok(Self)
     }
 
-    #[inline]
     pub fn step<R>(&self, work: impl FnOnce() -> R) -> R {
         work()
     }
@@ -36,12 +35,10 @@ impl GuardImpl {
     }
 }
 
-#[inline]
 pub(crate) fn allow<R>(_reason: &str, work: impl FnOnce() -> R) -> R {
     work()
 }
 
-#[inline]
 pub(crate) fn allow_up_to<R>(
     _reason: &str,
     _size: impl TryInto<Size>,
@@ -54,7 +51,6 @@ pub(crate) async fn allow_async<F: Future>(_reason: &str, work: F) -> F::Output 
     work.await
 }
 
-#[inline]
 pub(crate) fn collect<R>(work: impl FnOnce() -> R) -> (R, Vec<Report>) {
     (work(), Vec::new())
 }
@@ -72,7 +68,6 @@ impl Adoption {
         Self
     }
 
-    #[inline]
     pub fn adopt<R>(&self, work: impl FnOnce() -> R) -> R {
         work()
     }

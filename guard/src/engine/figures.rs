@@ -266,9 +266,7 @@ impl Figures {
     }
 
     pub fn rearm(&mut self) {
-        self.stacks
-            .iter_mut()
-            .for_each(|stack| stack.baseline_rise = 0);
+        self.stacks.iter_mut().for_each(|it| it.baseline_rise = 0);
     }
 
     /// A stack that has allocated here.
@@ -286,12 +284,7 @@ impl Figures {
 
     /// A copy of the stacks that `matters` picks.
     pub fn stacks(&self, matters: impl Fn(&StackUsage) -> bool) -> Vec<StackUsage> {
-        let mut stacks: Vec<_> = self
-            .stacks
-            .iter()
-            .filter(|it| matters(it))
-            .cloned()
-            .collect();
+        let mut stacks = Vec::from_iter(self.stacks.iter().filter(|it| matters(it)).cloned());
         stacks.iter_mut().for_each(|it| it.note(&self.moments));
         stacks.sort_by_key(|usage| usage.stack);
         stacks

@@ -23,5 +23,5 @@ pub(crate) use figures::BlockKey;
 pub(crate) use judge::Judge;
 pub(crate) use lookout::Lookout;
 pub(crate) use schedule::Span;
-pub(crate) use stack_usage::{FirstFew, StackUsage};
+pub(crate) use stack_usage::{FirstFew, Footprint, StackUsage};
 pub(crate) use step_map::StepMap;

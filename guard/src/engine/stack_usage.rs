@@ -51,7 +51,7 @@ pub(crate) struct Footprint {
 
 impl Footprint {
     #[inline]
-    pub(super) fn of(block: &Block) -> Self {
+    pub fn of(block: &Block) -> Self {
         let (bytes, blocks) = (signed(block.size), 1);
         Self { bytes, blocks }
     }

@@ -8,8 +8,9 @@ use super::Violation;
 use super::text::{
     Brief, Emphasis, MOST_SITES, Palette, annotation, backtrace, further_sites, plural,
 };
+use crate::engine::Footprint;
 use crate::model::{
-    DeviceMemory, Frame, Memory, Place, Refusal, Size, StackId, StepId, Symbols, site_frames,
+    DeviceMemory, Frame, Memory, Place, Refusal, Size, StackId, StepId, Symbols, site_frames, size,
 };
 
 /// How things stood when an allocation failed. `None` is unknown.
@@ -21,7 +22,7 @@ pub(crate) struct OutOfMemory {
     pub refusal: Option<Refusal>,
     pub memory: Option<DeviceMemory>,
     /// The live blocks that the guard has seen, by stack.
-    pub sites: Vec<(StackId, Held)>,
+    pub sites: Vec<(StackId, Footprint)>,
     /// What is not lent of the pools' regions that hold a buffer.
     pub unlent: Size,
     /// All that this process holds on the card.
@@ -31,12 +32,6 @@ pub(crate) struct OutOfMemory {
     /// The other processes on the card, in words, and what they are known to hold.
     pub others: Option<Vec<String>>,
     pub others_hold: Size,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Held {
-    pub bytes: Size,
-    pub blocks: u64,
 }
 
 impl OutOfMemory {
@@ -126,12 +121,12 @@ impl OutOfMemory {
     }
 
     /// The sites that have a backtrace.
-    fn named_sites(&self) -> impl Iterator<Item = &(StackId, Held)> {
+    fn named_sites(&self) -> impl Iterator<Item = &(StackId, Footprint)> {
         self.sites.iter().filter(|it| it.0 != StackId::NONE)
     }
 
     fn in_sites(&self) -> Size {
-        self.named_sites().map(|(_, held)| held.bytes).sum()
+        size(self.named_sites().map(|(_, held)| held.bytes).sum())
     }
 
     fn this_process(&self) -> String {
@@ -198,13 +193,11 @@ impl OutOfMemory {
 
     fn largest_sites(&self, symbols: &dyn Symbols) -> Vec<String> {
         // Callers further out would only split one line's blocks into look-alike entries.
-        let mut sites = FxHashMap::<Vec<Frame>, Held>::default();
+        let mut sites = FxHashMap::<Vec<Frame>, Footprint>::default();
         for &(stack, held) in self.named_sites() {
             let frames = symbols.frames(stack);
             let key = site_frames(&frames).into_iter().take(2).cloned().collect();
-            let site = sites.entry(key).or_default();
-            site.bytes += held.bytes;
-            site.blocks += held.blocks;
+            *sites.entry(key).or_default() += held;
         }
         let described = sites.into_iter().map(|(frames, held)| {
             let at: Vec<String> = frames.iter().map(ToString::to_string).collect();
@@ -213,10 +206,11 @@ impl OutOfMemory {
         let mut sites: Vec<_> = described.collect();
         sites.sort_by(|a, b| (Reverse(a.0.bytes), &a.1).cmp(&(Reverse(b.0.bytes), &b.1)));
         let (shown, rest) = sites.split_at(sites.len().min(MOST_SITES));
-        let shown = shown.iter().map(|(Held { bytes, blocks }, at)| {
-            format!("   {bytes} in {} at {at}", plural(*blocks, "block"))
+        let shown = shown.iter().map(|(held, at)| {
+            let (bytes, blocks) = (size(held.bytes), plural(held.blocks, "block"));
+            format!("   {bytes} in {blocks} at {at}")
         });
-        let rest = further_sites(rest.iter().map(|(held, _)| held.bytes));
+        let rest = further_sites(rest.iter().map(|(held, _)| size(held.bytes)));
         shown.chain(rest).collect()
     }
 }
@@ -226,8 +220,8 @@ mod tests {
     use super::*;
 
     fn crowded() -> OutOfMemory {
-        let held = |gib, blocks| Held {
-            bytes: Size::gib(gib),
+        let held = |gib: i128, blocks| Footprint {
+            bytes: gib << 30,
             blocks,
         };
         OutOfMemory {

@@ -11,7 +11,6 @@ pub(crate) mod allocators {
     #[inline]
     pub fn admit(_: Place, _: Size) {}
 
-    #[inline]
     pub fn fresh<T, R>(
         _: Place,
         _: Size,
@@ -30,7 +29,6 @@ pub(crate) mod allocators {
     #[inline]
     pub fn freeing(_: Place, _: u64) {}
 
-    #[inline]
     pub fn unseen<R>(work: impl FnOnce() -> R) -> R {
         work()
     }
@@ -55,7 +53,6 @@ pub(crate) mod heap {
     #[inline]
     pub fn freeing(_: *mut u8) {}
 
-    #[inline]
     pub fn resizing(_: *mut u8, _: (Layout, bool), resize: impl FnOnce() -> *mut u8) -> *mut u8 {
         resize()
     }

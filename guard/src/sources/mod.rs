@@ -16,17 +16,15 @@ mod inert;
 #[cfg(feature = "enabled")]
 pub(crate) mod trackers;
 
+#[cfg(feature = "enabled")]
+use crate::{model::Watch, runtime::guard::source::MemorySource};
 #[cfg(not(feature = "enabled"))]
 pub(crate) use inert::{allocators, heap, trackers};
 
 /// The sources of a guard that starts on this thread, in the order in which reports name them.
 #[cfg(feature = "enabled")]
-pub(crate) fn for_guard(
-    watch: crate::model::Watch,
-) -> Vec<Box<dyn crate::runtime::guard::source::MemorySource>> {
-    use crate::model::Watch;
-
-    let mut sources: Vec<Box<dyn crate::runtime::guard::source::MemorySource>> = Vec::new();
+pub(crate) fn for_guard(watch: Watch) -> Vec<Box<dyn MemorySource>> {
+    let mut sources: Vec<Box<dyn MemorySource>> = Vec::new();
     if let Some(driver) = crate::sys::cuda::load() {
         sources.push(match (watch == Watch::Auto).then(|| cupti::start(driver)) {
             Some(Ok(calls)) => Box::new(calls),

@@ -95,73 +95,204 @@ pub(crate) struct Dropped {
     pub out_of_memory: u32,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Frame {
-    pub id: u32,
-    pub function: String,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub file: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub line: Option<u32>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub column: Option<u32>,
-    /// Absent for the user's own code.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub library: Option<String>,
-    /// The line's text, for the user's own code.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub source: Option<String>,
+/// The open steps that an event belongs to.
+pub(crate) type Steps = SmallVec<[Step; 1]>;
+
+/// Declares the records' types. A field with `?` is left out where it has its default, as in `docs/traces.md`.
+macro_rules! records {
+    ($($(#[$doc:meta])* struct $name:ident {
+        $($(#[$meta:meta])* $field:ident $(? $($optional:lifetime)?)?: $type:ty,)*
+    })*) => {$(
+        $(#[$doc])*
+        #[derive(Debug, PartialEq, Serialize, Deserialize)]
+        pub(crate) struct $name {$(
+            $(#[$meta])*
+            $($($optional)? #[serde(default, skip_serializing_if = "is_default")])?
+            pub $field: $type,
+        )*}
+    )*};
 }
 
-/// It may follow its first `alloc`, but it precedes the next `end` or `refuse`.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Stack {
-    pub id: StackId,
-    /// Innermost first.
-    pub frames: Vec<u32>,
-}
+records! {
+    struct Frame {
+        id: u32,
+        function: String,
+        file?: Option<String>,
+        line?: Option<u32>,
+        column?: Option<u32>,
+        /// Absent for the user's own code.
+        library?: Option<String>,
+        /// The line's text, for the user's own code.
+        source?: Option<String>,
+    }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Guard {
-    pub id: GuardId,
-    pub name: String,
-    pub rule: Word<Rule>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub warmup: Option<u64>,
-    pub threshold: u64,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub spike: Option<Headroom>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub patience: Option<u64>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub is_adaptive: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub peak: Option<u64>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub memory: Option<Vec<Word<Memory>>>,
-    /// Whether it is a `#[warm_up]`.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub is_warm_up: bool,
-    /// The `#[warm_up]` that it carries on from.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub after: Option<GuardId>,
-}
+    /// It may follow its first `alloc`, but it precedes the next `end` or `refuse`.
+    struct Stack {
+        id: StackId,
+        /// Innermost first.
+        frames: Vec<u32>,
+    }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Suppression {
-    pub guard: GuardId,
-    pub frame: String,
-    pub reason: String,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub max: Option<u64>,
-    /// The entry's `file:line`.
-    pub origin: String,
-}
+    struct Guard {
+        id: GuardId,
+        name: String,
+        rule: Word<Rule>,
+        warmup?: Option<u64>,
+        threshold: u64,
+        spike?: Option<Headroom>,
+        patience?: Option<u64>,
+        is_adaptive?: bool,
+        peak?: Option<u64>,
+        memory?: Option<Vec<Word<Memory>>>,
+        /// Whether it is a `#[warm_up]`.
+        is_warm_up?: bool,
+        /// The `#[warm_up]` that it carries on from.
+        after?: Option<GuardId>,
+    }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Watched {
-    pub guard: GuardId,
-    pub sources: Vec<Watching>,
+    struct Suppression {
+        guard: GuardId,
+        frame: String,
+        reason: String,
+        max?: Option<u64>,
+        /// The entry's `file:line`.
+        origin: String,
+    }
+
+    struct Watched {
+        guard: GuardId,
+        sources: Vec<Watching>,
+    }
+
+    struct Begin {
+        guard: GuardId,
+        step: StepId,
+        threads: Word<Reach>,
+        /// Microseconds since the header's time, here and below.
+        #[serde(default)]
+        us: u64,
+    }
+
+    struct End {
+        guard: GuardId,
+        step: StepId,
+        how?: Word<Ending>,
+        readings?: Vec<Reading>,
+        #[serde(default)]
+        us: u64,
+    }
+
+    struct Reading {
+        place: Word<Place>,
+        used: u64,
+        transient?: Option<u64>,
+        allowed?: u64,
+    }
+
+    struct Step {
+        guard: GuardId,
+        /// Zero is the time between two steps.
+        step: StepId,
+        /// The allocating thread, where it is not the step's own.
+        thread?: Option<Thread>,
+    }
+
+    struct Thread {
+        id: u64,
+        name?: Option<String>,
+    }
+
+    struct Alloc {
+        /// Addresses are reused, even before their free is on record. This is not.
+        block: u64,
+        place: Word<Place>,
+        #[serde(default)]
+        address: u64,
+        size: u64,
+        /// Zero for none.
+        stack?: StackId,
+        #[serde(rename = "in")]
+        steps?: Steps,
+        allowed?: Vec<Allowed>,
+        captured?: bool,
+        refilled?: bool,
+        shrunk?: bool,
+        label?: Option<String>,
+        #[serde(default)]
+        us: u64,
+    }
+
+    struct Allowed {
+        guard: GuardId,
+        reason: String,
+    }
+
+    struct Free {
+        block: u64,
+        #[serde(rename = "in")]
+        steps?: Steps,
+        #[serde(default)]
+        us: u64,
+    }
+
+    /// The free of a block that has no `alloc`, in steps of guards that are younger than it.
+    struct FreeOlder {
+        place: Word<Place>,
+        size: u64,
+        #[serde(rename = "in")]
+        steps: Steps,
+    }
+
+    /// An allocation that the wrapping allocator checked before making it.
+    struct Refuse {
+        guard: GuardId,
+        step: StepId,
+        place: Word<Place>,
+        size: u64,
+        stack?: StackId,
+    }
+
+    /// A replay has no heap to scan, so it is told what keepers the live guard found. This
+    /// follows the `end` of the step whose verdict it explains, and precedes the guard's `finish`.
+    struct Searched {
+        guard: GuardId,
+        step: StepId,
+        place: Word<Place>,
+        found?: Vec<Found>,
+        /// Why the memory could not be read.
+        refused?: Option<String>,
+    }
+
+    struct Found {
+        kind: Word<KeeperKind>,
+        steps: u64,
+        bytes: u64,
+        shared: u64,
+        lines: u64,
+        /// A frame, and its bytes.
+        largest?: Option<(u32, u64)>,
+        frames: Vec<u32>,
+    }
+
+    /// What the live guard said. A replay reaches its own verdicts.
+    struct Violation {
+        guard: GuardId,
+        check: Word<Check>,
+        step: StepId,
+        place: Word<Place>,
+        bytes: u64,
+        file?: Option<String>,
+        line?: Option<u32>,
+        text: String,
+        /// Whether the guard panics for it.
+        panics?: bool,
+    }
+
+    struct Notice {
+        guard: GuardId,
+        kind: Word<NoticeKind>,
+        message: String,
+    }
 }
 
 /// A [`Source`]: `"heap"`, or `{"driver": "13.0"}` with the version of CUPTI.
@@ -209,170 +340,4 @@ impl TryFrom<Watching> for Source {
             Watching::Unknown(other) => return Err(other.to_string().replace('"', "")),
         })
     }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Begin {
-    pub guard: GuardId,
-    pub step: StepId,
-    pub threads: Word<Reach>,
-    /// Microseconds since the header's time, here and below.
-    #[serde(default)]
-    pub us: u64,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct End {
-    pub guard: GuardId,
-    pub step: StepId,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub how: Word<Ending>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub readings: Vec<Reading>,
-    #[serde(default)]
-    pub us: u64,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Reading {
-    pub place: Word<Place>,
-    pub used: u64,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub transient: Option<u64>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub allowed: u64,
-}
-
-/// The open steps that an event belongs to.
-pub(crate) type Steps = SmallVec<[Step; 1]>;
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Step {
-    pub guard: GuardId,
-    /// Zero is the time between two steps.
-    pub step: StepId,
-    /// The allocating thread, where it is not the step's own.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub thread: Option<Thread>,
-}
-
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Thread {
-    pub id: u64,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub name: Option<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Alloc {
-    /// Addresses are reused, even before their free is on record. This is not.
-    pub block: u64,
-    pub place: Word<Place>,
-    #[serde(default)]
-    pub address: u64,
-    pub size: u64,
-    /// Zero for none.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub stack: StackId,
-    #[serde(rename = "in", default, skip_serializing_if = "SmallVec::is_empty")]
-    pub steps: Steps,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub allowed: Vec<Allowed>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub captured: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub refilled: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub shrunk: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub label: Option<String>,
-    #[serde(default)]
-    pub us: u64,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Allowed {
-    pub guard: GuardId,
-    pub reason: String,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Free {
-    pub block: u64,
-    #[serde(rename = "in", default, skip_serializing_if = "SmallVec::is_empty")]
-    pub steps: Steps,
-    #[serde(default)]
-    pub us: u64,
-}
-
-/// The free of a block that has no `alloc`, in steps of guards that are younger than it.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct FreeOlder {
-    pub place: Word<Place>,
-    pub size: u64,
-    #[serde(rename = "in")]
-    pub steps: Steps,
-}
-
-/// An allocation that the wrapping allocator checked before making it.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Refuse {
-    pub guard: GuardId,
-    pub step: StepId,
-    pub place: Word<Place>,
-    pub size: u64,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub stack: StackId,
-}
-
-/// A replay has no heap to scan, so it is told what keepers the live guard found. This
-/// follows the `end` of the step whose verdict it explains, and precedes the guard's `finish`.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Searched {
-    pub guard: GuardId,
-    pub step: StepId,
-    pub place: Word<Place>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub found: Vec<Found>,
-    /// Why the memory could not be read.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub refused: Option<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Found {
-    pub kind: Word<KeeperKind>,
-    pub steps: u64,
-    pub bytes: u64,
-    pub shared: u64,
-    pub lines: u64,
-    /// A frame, and its bytes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub largest: Option<(u32, u64)>,
-    pub frames: Vec<u32>,
-}
-
-/// What the live guard said. A replay reaches its own verdicts.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Violation {
-    pub guard: GuardId,
-    pub check: Word<Check>,
-    pub step: StepId,
-    pub place: Word<Place>,
-    pub bytes: u64,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub file: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub line: Option<u32>,
-    pub text: String,
-    /// Whether the guard panics for it.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub panics: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Notice {
-    pub guard: GuardId,
-    pub kind: Word<NoticeKind>,
-    pub message: String,
 }

@@ -37,19 +37,13 @@ impl Header {
             .map(Into::into)
             .or(env::args_os().next());
         let program = program.as_ref().and_then(|it| Path::new(it).file_name());
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").ok();
-        let host = host.or_else(|| {
-            ["HOSTNAME", "COMPUTERNAME"]
-                .iter()
-                .find_map(|it| env::var(it).ok())
-        });
         let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
             format: FORMAT.to_owned(),
             version: VERSION,
             writer: env!("CARGO_PKG_VERSION").to_owned(),
             program: program.map_or("unknown".into(), |it| it.display().to_string()),
-            host: host.as_deref().map_or("unknown", str::trim).to_owned(),
+            host: hostname::get().map_or("unknown".into(), |it| it.display().to_string()),
             pid: std::process::id(),
             started_unix_ms: since.as_millis() as u64,
             rank,

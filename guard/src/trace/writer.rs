@@ -316,18 +316,10 @@ fn line(record: &impl serde::Serialize) -> Vec<u8> {
 
 /// `ulimit -f`. A write past it would kill the process with a signal.
 fn largest_file() -> u64 {
-    #[cfg(unix)]
-    {
-        let mut limit = libc::rlimit {
-            rlim_cur: 0,
-            rlim_max: 0,
-        };
-        // SAFETY: the pointer is to a live record of the type that the call fills in.
-        if unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) } == 0 {
-            return limit.rlim_cur as _;
-        }
+    cfg_select! {
+        unix => rlimit::Resource::FSIZE.get_soft().unwrap_or(u64::MAX),
+        _ => u64::MAX,
     }
-    u64::MAX
 }
 
 #[cfg(test)]

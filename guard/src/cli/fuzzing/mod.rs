@@ -1,13 +1,10 @@
 //! What must hold for any input to a parser. `fuzz/` drives these, and tests replay what it found.
 //! None of this is part of the API.
 
-mod damage;
 #[cfg(test)]
 mod tests;
 
 use std::path::Path;
-
-pub use damage::Damage;
 
 use crate::cli::trace::merge::{Job, Selection};
 use crate::cli::trace::page::Page;

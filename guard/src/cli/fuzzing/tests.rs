@@ -5,6 +5,8 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 
+include!("../../../../fuzz/damage.rs");
+
 const SAMPLE: &str = include_str!("../../../../tests/traces/version-1.jsonl");
 
 #[test]
@@ -44,46 +46,6 @@ fn the_fuzzers_seeds_and_findings_pass() {
     }
 }
 
-fn damage() -> impl Strategy<Value = Damage> {
-    let at = any::<usize>;
-    let edges = [
-        u64::from(u16::MAX),
-        u32::MAX.into(),
-        i64::MAX as u64,
-        u64::MAX - 1,
-        u64::MAX,
-    ];
-    let number = move || {
-        prop_oneof![
-            0..6u64,
-            0..20_000u64,
-            proptest::sample::select(edges.to_vec())
-        ]
-    };
-    let keys = vec![
-        "size",
-        "used",
-        "transient",
-        "allowed",
-        "threshold",
-        "warmup",
-        "stack",
-        "line",
-        "column",
-        "us",
-        "max",
-    ];
-    prop_oneof![
-        1 => at().prop_map(Damage::Drop),
-        1 => (at(), at()).prop_map(|(from, to)| Damage::Copy(from, to)),
-        1 => (at(), at()).prop_map(|(a, b)| Damage::Swap(a, b)),
-        1 => (at(), any::<u8>()).prop_map(|(at, byte)| Damage::Byte(at, byte)),
-        3 => (at(), number()).prop_map(|(at, number)| Damage::Number(at, number)),
-        3 => (proptest::sample::select(keys), number()).prop_map(|(key, number)| Damage::Field(key, number)),
-        2 => (at(), at()).prop_map(|(a, b)| Damage::Word(a, b)),
-    ]
-}
-
 proptest! {
     #![proptest_config(Config {
         rng_seed: RngSeed::Fixed(1),
@@ -94,12 +56,12 @@ proptest! {
 
     #[test]
     fn damage_never_panics(
-        damages in proptest::collection::vec(damage(), 1..4),
+        damages in proptest::collection::vec(any::<u64>(), 1..4),
         rule in proptest::option::of(proptest::sample::select(vec![Rule::Strict, Rule::NoGrowth])),
         warmup in proptest::option::of(prop_oneof![0..4u64, Just(u64::MAX)]),
         threshold in proptest::option::of((0..3000u64).prop_map(Size::bytes)),
     ) {
-        let trace = damages.iter().fold(SAMPLE.as_bytes().to_vec(), |trace, damage| damage.apply(&trace).unwrap());
+        let trace = damages.iter().fold(SAMPLE.as_bytes().to_vec(), |trace, &seed| damage(&trace, seed).unwrap());
         trace_under(&trace, Overrides { rule, warmup, threshold, ..Overrides::default() });
     }
 }

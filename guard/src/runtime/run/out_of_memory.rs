@@ -9,8 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxHashMap;
 
 use super::verdict;
+use crate::engine::Footprint;
 use crate::model::{DeviceMemory, Layer, Memory, Place, Refusal, Size, StackId, StepId};
-use crate::report::out_of_memory::{Held, OutOfMemory};
+use crate::report::out_of_memory::OutOfMemory;
 use crate::report::text::Palette;
 use crate::runtime::guard::LiveGuard;
 use crate::runtime::ledger::blocks;
@@ -76,25 +77,23 @@ fn count_sites(failure: &mut OutOfMemory, place: Place) {
     blocks::for_each(|address, entry| {
         let block = &entry.block;
         if block.place == place.at(Layer::Held) {
-            held.push((address, block.size, block.stack));
+            held.push((address, *block));
         } else if block.place == place.at(Layer::Lent) {
-            lent.push((address, block.size, block.stack));
+            lent.push((address, *block));
         }
     });
     lent.sort_unstable_by_key(|&(address, ..)| address);
     let below = |limit: u64| lent.partition_point(|&(address, ..)| address < limit);
-    held.retain(|&(start, size, _)| {
-        let inside = &lent[below(start)..below(start.saturating_add(size.get()))];
+    held.retain(|(start, region)| {
+        let inside = &lent[below(*start)..below(start.saturating_add(region.size.get()))];
         if !inside.is_empty() {
-            failure.unlent += size - inside.iter().map(|&(_, size, _)| size).sum::<Size>();
+            failure.unlent += region.size - inside.iter().map(|it| it.1.size).sum::<Size>();
         }
         inside.is_empty()
     });
-    let mut sites = FxHashMap::<StackId, Held>::default();
-    for (_, size, stack) in held.into_iter().chain(lent) {
-        let site = sites.entry(stack).or_default();
-        site.bytes += size;
-        site.blocks += 1;
+    let mut sites = FxHashMap::<StackId, Footprint>::default();
+    for (_, block) in held.iter().chain(&lent) {
+        *sites.entry(block.stack).or_default() += Footprint::of(block);
     }
     failure.sites.extend(sites);
 }
