@@ -5,6 +5,9 @@ use std::process::Command;
 /// Set in the child.
 pub const ROLE: &str = "TEST_IS_CHILD";
 
+/// With this, a test's child has its process to itself, as under nextest.
+pub const AS_UNDER_NEXTEST: (&str, &str) = ("NEXTEST_EXECUTION_MODE", "process-per-test");
+
 /// What a process printed, and its exit code.
 #[derive(Debug)]
 pub struct Ran {
@@ -29,7 +32,7 @@ pub fn isolate(command: &mut Command) -> &mut Command {
     });
     for name in ours
         .filter(|name| name != "GPU_GUARD_CUPTI")
-        .chain(["RUST_BACKTRACE".into(), "NO_COLOR".into()])
+        .chain(["RUST_BACKTRACE", "NO_COLOR", "NEXTEST_EXECUTION_MODE"].map(Into::into))
     {
         if !command.get_envs().any(|(set, _)| set == name) {
             command.env_remove(name);

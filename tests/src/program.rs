@@ -7,16 +7,28 @@ use std::process::Command;
 
 use serde_json::Value;
 
-/// The one that Cargo built for the tests, or else a `gpu-guard` beside this test binary or
-/// one folder up.
 pub fn path() -> PathBuf {
-    let built = env::var_os("CARGO_BIN_EXE_gpu-guard-under-test").map(PathBuf::from);
+    find(&["gpu-guard-under-test", "gpu-guard"])
+}
+
+/// Another program of this package.
+pub fn built(name: &str) -> PathBuf {
+    find(&[name])
+}
+
+/// The one that Cargo built for the tests, or else one beside this test binary or one folder up.
+fn find(names: &[&str]) -> PathBuf {
+    let built = env::var_os(format!("CARGO_BIN_EXE_{}", names[0])).map(PathBuf::from);
     let this = env::current_exe().unwrap();
     let folders = this.ancestors().skip(1).take(2);
-    let beside = folders
-        .flat_map(|folder| ["gpu-guard", "gpu-guard-under-test"].map(|name| folder.join(name)));
+    let beside = folders.flat_map(|folder| names.iter().map(|name| folder.join(name)));
     let found = built.into_iter().chain(beside).find(|path| path.is_file());
-    found.expect("run this test through Cargo, or put `gpu-guard` beside it")
+    found.unwrap_or_else(|| {
+        panic!(
+            "run this test through Cargo, or put `{}` beside it",
+            names[0]
+        )
+    })
 }
 
 pub fn command() -> Command {

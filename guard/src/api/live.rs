@@ -70,8 +70,8 @@ impl GuardImpl {
             .guard
             .take()
             .and_then(|guard| end::end(&guard, Audience::Reader));
-        let (report, leaks) = ended.unwrap_or_default();
-        leaks.raise();
+        let (report, failure) = ended.unwrap_or_default();
+        failure.raise();
         report
     }
 
@@ -110,6 +110,7 @@ impl HookImpl {
     fn new(hook: UserHook) -> Self {
         let _hook = Arc::new(hook);
         let _offer = Entered::new(|key| Scope::Hook(key, Arc::downgrade(&_hook)));
+        sources::hooks::share(&_hook);
         Self { _offer, _hook }
     }
 }

@@ -11,10 +11,10 @@ use std::{env, fs, thread};
 
 use crate::config::environment;
 use crate::report::notices;
+use crate::runtime::process::harness;
 use crate::runtime::process::test_log::{TEST_LOG, TestLog};
 use crate::runtime::run::exit;
 use crate::runtime::run::lifetime::Guarded;
-use crate::runtime::thread::context;
 
 const TEST: &str = "GPU_GUARD_CHILD_TEST";
 const FOLDER: &str = "GPU_GUARD_CHILD_FOLDER";
@@ -94,16 +94,17 @@ fn child<R: Termination>(name: &str, folder: PathBuf, expect: Expect, body: fn()
         warnings: folder.join(WARNINGS),
         ..TestLog::default()
     });
-    context::with(|context| context.leads = true);
+    harness::enter_guarded_test();
     let (mut outcome, mut message) = run(body);
     exit::end_all_guards();
     if let Some(log) = TEST_LOG.lock().as_mut() {
-        let unguarded = (log.guards == 0).then(|| notices::no_guard(name).message);
-        let in_panic = log
-            .blind_in_panic
-            .take()
-            .filter(|_| !message.starts_with("gpu-guard:"));
-        let blind = log.blind.take().or(unguarded).or(in_panic);
+        let unguarded = (log.guards.is_empty()).then(|| notices::no_guard(name).message);
+        let blind = log.guards.values().flatten();
+        let blind = blind.filter(|it| !(it.is_in_panic && message.starts_with("gpu-guard:")));
+        let blind = blind
+            .min_by_key(|it| it.is_in_panic)
+            .map(|it| it.cause.clone())
+            .or(unguarded);
         let would_pass = matches!(
             (outcome, expect),
             (Outcome::Passed, _) | (Outcome::Panicked, Expect::Panic)

@@ -16,6 +16,8 @@ pub(crate) struct Settings {
     pub on_violation: OnViolation,
     pub threads: Threads,
     pub watch: Watch,
+    /// A fault that would be an error, but for a guard that must not end the program.
+    pub warning: Option<String>,
     pub suppressions: Arc<Suppressions>,
 }
 
@@ -31,7 +33,16 @@ impl Settings {
         };
         code.invalid.map_or(Ok(()), Err)?;
         let file = environment.suppressions.clone().or(code.suppressions);
-        let suppressions = file.map(|file| Suppressions::shared(&file)).transpose()?;
+        let (suppressions, warning) = match file.map(|file| Suppressions::shared(&file)).transpose()
+        {
+            Err(ConfigError(cause)) if on_violation == OnViolation::Warn => (
+                None,
+                Some(format!(
+                    "{cause}. The guard carries on without suppressions"
+                )),
+            ),
+            loaded => (loaded?, None),
+        };
         let here = code
             .location
             .map(|at| format!("{}:{}", at.file(), at.line()));
@@ -48,6 +59,7 @@ impl Settings {
             on_violation,
             threads: code.threads,
             watch,
+            warning,
             suppressions: suppressions.unwrap_or_default(),
         }))
     }

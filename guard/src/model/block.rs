@@ -70,6 +70,8 @@ pub(crate) struct Marks {
     pub shrunk: bool,
     /// It was made inside `allow`.
     pub allowed: bool,
+    /// No guard judges it, and it counts towards a warning about its thread.
+    pub stray: bool,
     /// It may hold pointers, and is scanned for them when keepers are looked for.
     pub may_point: bool,
 }

@@ -32,6 +32,8 @@ pub(crate) enum Fact {
     Pool { help: &'static str },
     /// Its worker threads allocate at their first task.
     WorkerScratch { help: &'static str },
+    /// The module through which it polls a spawned task, and catches that task's panic.
+    PollsTasksIn(&'static [&'static str]),
 }
 
 /// A row is named for a family of crates, such as `cubecl` for `cubecl-runtime`. The first help that
@@ -75,6 +77,7 @@ const TABLE: &[(&str, &[Fact])] = &[
         Crates(&["tch", "torch-sys"]), Binaries(&["libc10", "libtorch", "libgomp"]),
     ]),
     ("ort", &[HasAdapter, HasHandles, Crates(&["ort"]), Binaries(&["libonnxruntime"])]),
+    ("tokio", &[PollsTasksIn(&["task", "harness"])]),
     // These belong to no framework.
     ("", &[Crates(&["log", "tokio", "rayon", "rayon-core", "hashbrown", "backtrace"]), Collections(&[
         "hashbrown", "indexmap", "smallvec", "slab", "dashmap", "crossbeam-channel", "crossbeam-queue",
@@ -107,6 +110,15 @@ pub(crate) fn is_known_binary(stem: &str) -> bool {
 
 pub(crate) fn is_collection_crate(name: &str) -> bool {
     facts().any(|it| matches!(it.1, Collections(names) if names.contains(&name)))
+}
+
+pub(crate) fn polls_spawned_task(family: Option<&str>, file_or_function: &str) -> bool {
+    let is_in = |module: &[&str]| {
+        ["/", "::"]
+            .iter()
+            .any(|it| file_or_function.contains(&module.join(it)))
+    };
+    facts().any(|it| Some(it.0) == family && matches!(it.1, PollsTasksIn(module) if is_in(module)))
 }
 
 pub(crate) fn is_copy(function: &str) -> bool {

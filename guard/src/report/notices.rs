@@ -5,10 +5,7 @@ use std::fmt::Display;
 use super::text::plural;
 use super::{Notice, NoticeKind};
 use crate::engine::Judge;
-use crate::model::{Block, Exemption, Place, Rule, Source, Worker};
-
-pub(crate) const CANNOT_PANIC: &str = "this guard ended with its thread or process, where it cannot \
-    panic; with `#[guarded]` on a function around all its steps, this would have failed";
+use crate::model::{Block, Exemption, Frame, Place, Rule, Size, Source, Symbols, Worker};
 
 impl NoticeKind {
     pub(crate) fn saying(self, message: String) -> Notice {
@@ -62,13 +59,47 @@ pub(crate) fn nothing_watched(name: &str, cuda: &str) -> Notice {
     ))
 }
 
-pub(crate) fn unjudged_thread(name: &str, thread: &Worker, block: &Block) -> Notice {
+/// " at FILE:LINE", where a block's stack has a line of the user's.
+fn at_line(block: &Block, symbols: &dyn Symbols) -> String {
+    let frames = symbols.frames(block.stack);
+    let line = Frame::to_blame(&frames).map(|it| format!(" at {it}"));
+    line.unwrap_or_default()
+}
+
+pub(crate) fn unjudged_thread(
+    name: &str,
+    thread: &Worker,
+    block: &Block,
+    symbols: &dyn Symbols,
+) -> Notice {
+    let (Block { size, place, .. }, at) = (block, at_line(block, symbols));
     NoticeKind::UnjudgedThread.saying(format!(
-        "thread `{thread}` allocated {} on {} during a step of `{name}`, which does not judge it. If it \
-         works for the step, adopt it with `gpu_guard::Adopter`, or use `#[guarded_test]` or \
-         `threads = \"all\"`; if not, `threads = \"current\"` silences this",
-        block.size, block.place
+        "thread `{thread}` allocated {size} on {place}{at} during a step of `{name}`, which does not judge \
+         it. If it works for the step, adopt it with `gpu_guard::Adopter`, or use `#[guarded_test]` or \
+         `threads = \"all\"`; if not, `threads = \"current\"` silences this"
     ))
+}
+
+pub(crate) fn gaining_thread(
+    thread: &Worker,
+    block: &Block,
+    held: Size,
+    symbols: &dyn Symbols,
+) -> Notice {
+    let (place, at) = (block.place, at_line(block, symbols));
+    NoticeKind::UnjudgedThread.saying(format!(
+        "thread `{thread}` keeps gaining on {place}{at}, by {held} when this was noticed. No guard judges \
+         it, since other tests may share this process. Use `#[guarded_test]` or nextest to have it judged"
+    ))
+}
+
+/// `remedy` is the notice that says why.
+pub(crate) fn cannot_judge(name: &str, rule: Rule, remedy: &Notice) -> String {
+    format!(
+        "`{name}` cannot apply `{rule}` to the GPU, so it fails rather than pass blind. {}. \
+         To accept what the counters show, write `watch = \"counters\"` or set `GPU_GUARD_WATCH=counters`",
+        remedy.message
+    )
 }
 
 pub(crate) fn no_cupti(why: &impl Display) -> Notice {

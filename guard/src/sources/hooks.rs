@@ -4,11 +4,40 @@ use std::sync::{Arc, Weak};
 
 use crate::config::Rules;
 use crate::model::{Layer, Memory, Place, Size, Source};
+use crate::runtime::guard::list;
 use crate::runtime::guard::source::{MemorySource, Total, may_call_user};
+use crate::runtime::process::{Key, harness};
 use crate::runtime::thread::context::{self, UserHook};
+use crate::sys::lock::Lock;
+
+/// The process's gauges, each with the thread that made it.
+static GAUGES: Lock<Vec<(Key, Weak<UserHook>)>> = Lock::new(Vec::new());
+
+/// Offers a gauge to the guards of other threads too.
+pub(crate) fn share(hook: &Arc<UserHook>) {
+    if let (Some(_), Some(thread)) = (gauge_name(hook), context::with(|it| it.key)) {
+        let mut gauges = GAUGES.lock();
+        gauges.retain(|(_, gauge)| gauge.strong_count() > 0);
+        gauges.push((thread, Arc::downgrade(hook)));
+    }
+}
+
+/// The thread's hooks, oldest first. If it has no gauge and the process is not shared, the gauges of the
+/// threads that have no guard follow.
+fn on_offer() -> Vec<Arc<UserHook>> {
+    let mut hooks = context::hooks();
+    if !harness::is_shared() && hooks.iter().all(|it| gauge_name(it).is_none()) {
+        let gauges = GAUGES.lock().clone();
+        let unclaimed = gauges
+            .iter()
+            .filter(|(thread, _)| !list::has_guard(*thread));
+        hooks.extend(unclaimed.filter_map(|(_, gauge)| gauge.upgrade()));
+    }
+    hooks
+}
 
 struct HookSource {
-    /// The thread's hooks when the guard started. Each stops applying when the user drops it.
+    /// The hooks on offer when the guard started. Each stops applying when the user drops it.
     first: Arc<[Original]>,
     index: usize,
     /// A gauge's number among the guard's gauges.
@@ -27,12 +56,12 @@ fn gauge_name(hook: &UserHook) -> Option<&str> {
     }
 }
 
-pub(super) fn on_this_thread() -> impl Iterator<Item = Box<dyn MemorySource>> {
+pub(super) fn for_guard() -> impl Iterator<Item = Box<dyn MemorySource>> {
     let original = |hook: &Arc<UserHook>| Original {
         hook: Arc::downgrade(hook),
         gauge_name: gauge_name(hook).map(str::to_owned),
     };
-    let first: Arc<[_]> = context::hooks().iter().map(original).collect();
+    let first: Arc<[_]> = on_offer().iter().map(original).collect();
     let mut numbers = 0..=u16::MAX;
     (0..first.len()).map(move |index| {
         let number = first[index]
@@ -71,7 +100,7 @@ impl HookSource {
                 .iter()
                 .all(|it| it.hook.as_ptr() != Arc::as_ptr(hook))
         };
-        let hooks = context::hooks().into_iter();
+        let hooks = on_offer().into_iter();
         hooks
             .filter(|it| gauge_name(it) == name && is_new(it))
             .nth(rank)

@@ -10,7 +10,7 @@ pub(crate) mod cupti;
 #[cfg(feature = "enabled")]
 pub(crate) mod heap;
 #[cfg(feature = "enabled")]
-mod hooks;
+pub(crate) mod hooks;
 #[cfg(not(feature = "enabled"))]
 mod inert;
 #[cfg(feature = "enabled")]
@@ -41,6 +41,6 @@ pub(crate) fn for_guard(watch: Watch) -> Vec<Box<dyn MemorySource>> {
     sources.push(Box::new(heap::HeapBlocks));
     sources.push(Box::new(heap::SmallBlocks));
     sources.push(Box::new(trackers::Trackers::new()));
-    sources.extend(hooks::on_this_thread());
+    sources.extend(hooks::for_guard());
     sources
 }

@@ -90,6 +90,38 @@ pub(crate) fn statics() -> Vec<Range<u64>> {
     Vec::new()
 }
 
+/// Whether the program's constants hold these bytes. `None` where they cannot be searched.
+#[cfg(target_os = "linux")]
+pub(crate) fn program_has_constant(bytes: &[u8]) -> Option<bool> {
+    let mut is_found = false;
+    // The program comes before its libraries.
+    each_library(|program, headers| {
+        let is_constant = |it: &&ProgramHeader| {
+            it.p_type == libc::PT_LOAD && it.p_flags & (libc::PF_R | libc::PF_W) == libc::PF_R
+        };
+        // Only some linkers put constants among the code, which is far larger.
+        let are_apart = headers
+            .iter()
+            .filter(is_constant)
+            .any(|it| it.p_flags & libc::PF_X == 0);
+        let mut segments = (headers.iter().filter(is_constant))
+            .filter(|it| !are_apart || it.p_flags & libc::PF_X == 0);
+        is_found = segments.any(|it| {
+            let start = program.dlpi_addr.wrapping_add(it.p_vaddr) as *const _;
+            // SAFETY: the segment is mapped and readable, and nothing writes to it.
+            !unsafe { libc::memmem(start, it.p_memsz as _, bytes.as_ptr().cast(), bytes.len()) }
+                .is_null()
+        });
+        false
+    });
+    Some(is_found)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn program_has_constant(_: &[u8]) -> Option<bool> {
+    None
+}
+
 /// The calling thread's whole stack.
 #[cfg(target_os = "linux")]
 pub(crate) fn stack_bounds() -> Option<Range<u64>> {

@@ -17,5 +17,6 @@ mod bugs;
 mod healthy;
 mod leaks;
 mod peaks;
+mod shapes;
 mod side_by_side;
 mod stress;

@@ -2,7 +2,7 @@
 
 use gpu_guard::{guarded_test, steady_state};
 use gpu_guard_tests::block;
-use gpu_guard_tests::child::{Ran, run, this_binary};
+use gpu_guard_tests::child::{AS_UNDER_NEXTEST, Ran, run, this_binary};
 use gpu_guard_tests::verdict::*;
 
 #[steady_state]
@@ -75,11 +75,61 @@ fn a_test_that_would_pass_blind_or_has_failed_fails_with_the_cause() {
         ),
         ("exits_early", "stopped before the test had ended"),
         ("cancels_a_step_that_allocated", "1.00 MiB allocated"),
+        ("ignores_a_task_that_panicked", "1.00 MiB allocated"),
+        ("ignores_a_thread_that_panicked", "1.00 MiB allocated"),
+        ("leaks_on_a_blocking_pool", "128 KiB a step leaks"),
     ] {
         let ran = subject(name, &[]);
         assert!(!ran.succeeded(), "{name}: {ran:#?}");
         assert_says(&ran.stdout, &[cause, "1 failed"]);
     }
+}
+
+#[guarded_test]
+fn a_panic_that_the_tests_own_thread_catches_is_its_own_business() {
+    assert_says(&panic_of(|| train(MIB)), &["1.00 MiB allocated"]);
+}
+
+/// Runs a subject as nextest would.
+fn subject_alone(name: &str) -> Ran {
+    let name = format!("isolation::subjects::{name}");
+    run(this_binary()
+        .args([&name, "--exact", "--ignored"])
+        .envs([AS_UNDER_NEXTEST]))
+}
+
+#[test]
+fn a_leak_in_a_plain_test_fails_its_process() {
+    for name in ["leaks_in_a_plain_test", "leaks_in_a_tokio_test"] {
+        for ran in [subject(name, &[]), subject_alone(name)] {
+            assert_eq!(ran.code, Some(101), "{ran:#?}");
+            assert_says(
+                &ran.stderr,
+                &["128 KiB a step leaks", "// blame: isolation"],
+            );
+        }
+    }
+}
+
+#[test]
+fn a_plain_tests_worker_is_judged_if_no_other_test_can_run_and_else_warned_of() {
+    let ran = subject_alone("leaks_on_a_worker");
+    assert_eq!(ran.code, Some(101), "{ran:#?}");
+    assert_says(
+        &ran.stderr,
+        &["128 KiB a step leaks", "// blame: isolation"],
+    );
+
+    let ran = subject("leaks_on_a_worker", &[]);
+    assert_eq!(
+        (ran.code, ran.stderr.matches("warning").count()),
+        (Some(0), 1),
+        "{ran:#?}"
+    );
+    assert_says(
+        &ran.stderr,
+        &["keeps gaining on the heap at", "isolation.rs:"],
+    );
 }
 
 #[test]
@@ -121,6 +171,40 @@ mod subjects {
         for step in 0..1000 {
             println!("{step:>99}");
         }
+    }
+
+    fn leak() {
+        std::mem::forget(block!(128 * KIB)); // blame: isolation
+    }
+
+    #[steady_state(rule = "no_leak")]
+    fn judged(work: impl FnOnce()) {
+        work();
+    }
+
+    #[steady_state(rule = "no_leak")]
+    async fn handle(work: impl Future) {
+        work.await;
+    }
+
+    #[test]
+    #[ignore = "run by another test"]
+    fn leaks_in_a_plain_test() {
+        (0..40).for_each(|_| judged(leak));
+    }
+
+    #[tokio::test]
+    #[ignore = "run by another test"]
+    async fn leaks_in_a_tokio_test() {
+        for _ in 0..40 {
+            handle(async { leak() }).await;
+        }
+    }
+
+    #[test]
+    #[ignore = "run by another test"]
+    fn leaks_on_a_worker() {
+        (0..40).for_each(|_| judged(|| std::thread::spawn(leak).join().unwrap()));
     }
 
     macro_rules! subjects {
@@ -176,6 +260,23 @@ mod subjects {
             });
             let waker = &mut std::task::Context::from_waker(std::task::Waker::noop());
             assert!(std::pin::pin!(step).poll(waker).is_pending());
+        }
+
+        fn ignores_a_task_that_panicked() {
+            let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+            runtime.block_on(async { tokio::spawn(async { train(MIB) }).await.is_err() });
+        }
+
+        fn ignores_a_thread_that_panicked() {
+            let _ = std::thread::spawn(|| train(MIB)).join();
+        }
+
+        fn leaks_on_a_blocking_pool() {
+            let runtime = tokio::runtime::Runtime::new().unwrap();
+            for _ in 0..40 {
+                let request = handle(async { tokio::task::spawn_blocking(leak).await });
+                runtime.block_on(runtime.spawn(request)).unwrap();
+            }
         }
 
         fn prints_and_warns() {

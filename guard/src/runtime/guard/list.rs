@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::live::LiveGuard;
+use super::recent::Recent;
 use super::steps::OpenSteps;
-use crate::model::{GuardId, Reach, StepId, Threads};
+use crate::model::{GuardId, Threads};
 use crate::runtime::process::Key;
 use crate::sys::lock::Lock;
 
@@ -20,34 +21,44 @@ struct List {
     /// Those that may be in a step that judges other threads. A step puts its guard here. It stays until
     /// a search finds it idle, so that neither a step nor a search costs more for there being many guards.
     reaching: Guards,
-    /// Those that have left `reaching`, and may judge other threads between their steps.
-    idle: Guards,
+    /// Those that judge unguarded threads between their steps too.
+    recent: Recent,
 }
 
 static LIST: Lock<List> = Lock::new(List {
     all: Guards::new(),
     homes: BTreeSet::new(),
     reaching: Guards::new(),
-    idle: Guards::new(),
+    recent: Recent::new(),
 });
 
-/// While these are zero, an allocation need not lock the list. They have their cache lines to themselves.
+/// These spare most allocations and steps from locking the list. They have their cache lines to themselves.
 #[repr(align(128))]
 struct Counts {
-    reaching_or_idle: AtomicUsize,
+    reaching: AtomicUsize,
     judging_all_threads: AtomicUsize,
+    /// The number of the latest among the recent guards.
+    latest: AtomicU64,
+    /// The guards under `threads = "auto"`, which warn of threads that nothing judges.
+    automatic: AtomicUsize,
 }
 
 static COUNTS: Counts = Counts {
-    reaching_or_idle: AtomicUsize::new(0),
+    reaching: AtomicUsize::new(0),
     judging_all_threads: AtomicUsize::new(0),
+    latest: AtomicU64::new(0),
+    automatic: AtomicUsize::new(0),
 };
 
 impl List {
     fn publish_count(&self) {
-        let count = self.reaching.len() + self.idle.len();
-        if COUNTS.reaching_or_idle.load(Relaxed) != count {
-            COUNTS.reaching_or_idle.store(count, Relaxed);
+        let latest = self.recent.latest().map_or(0, |it| it.id.0);
+        if COUNTS.latest.load(Relaxed) != latest {
+            COUNTS.latest.store(latest, Relaxed);
+        }
+        let count = self.reaching.len() + usize::from(latest != 0);
+        if COUNTS.reaching.load(Relaxed) != count {
+            COUNTS.reaching.store(count, Relaxed);
         }
     }
 }
@@ -56,9 +67,7 @@ pub(crate) fn add(guard: &Arc<LiveGuard>) {
     let mut list = LIST.lock();
     list.all.insert(guard.id, guard.clone());
     list.homes.insert((guard.home, guard.id));
-    if guard.settings.threads == Threads::All {
-        COUNTS.judging_all_threads.fetch_add(1, Relaxed);
-    }
+    count_of(guard).map(|count| count.fetch_add(1, Relaxed));
 }
 
 pub(crate) fn remove(guard: &LiveGuard) {
@@ -66,11 +75,42 @@ pub(crate) fn remove(guard: &LiveGuard) {
     list.all.remove(&guard.id);
     list.homes.remove(&(guard.home, guard.id));
     list.reaching.remove(&guard.id);
-    list.idle.remove(&guard.id);
+    list.recent.remove(guard.id);
     list.publish_count();
-    if guard.settings.threads == Threads::All {
-        COUNTS.judging_all_threads.fetch_sub(1, Relaxed);
+    count_of(guard).map(|count| count.fetch_sub(1, Relaxed));
+}
+
+fn count_of(guard: &LiveGuard) -> Option<&'static AtomicUsize> {
+    match guard.settings.threads {
+        Threads::All => Some(&COUNTS.judging_all_threads),
+        Threads::Auto => Some(&COUNTS.automatic),
+        _ => None,
     }
+}
+
+pub(crate) fn may_have_strays() -> bool {
+    COUNTS.automatic.load(Relaxed) > 0
+}
+
+/// Gives a guard the unguarded threads for the time in which no guard like it is in a step.
+#[inline]
+pub(crate) fn make_latest(guard: &Arc<LiveGuard>) {
+    if COUNTS.latest.load(Relaxed) != guard.id.0 {
+        let mut list = LIST.lock();
+        list.recent.push(guard.clone());
+        list.publish_count();
+    }
+}
+
+pub(crate) fn latest() -> Option<Arc<LiveGuard>> {
+    LIST.lock().recent.latest().cloned()
+}
+
+/// Whether a thread has started a guard that is still live.
+pub(crate) fn has_guard(thread: Key) -> bool {
+    let homes = &LIST.lock().homes;
+    let next = homes.range((Some(thread), GuardId(0))..).next();
+    next.is_some_and(|&(home, _)| home == Some(thread))
 }
 
 /// Call this, without the guard's lock, when a step has set its `is_reaching`.
@@ -86,7 +126,7 @@ pub(crate) fn add_reaching(guard: GuardId) {
 pub(crate) fn may_reach(is_in_step: bool) -> bool {
     match is_in_step {
         true => COUNTS.judging_all_threads.load(Relaxed) > 0,
-        false => COUNTS.reaching_or_idle.load(Relaxed) > 0,
+        false => COUNTS.reaching.load(Relaxed) > 0,
     }
 }
 
@@ -107,25 +147,14 @@ pub(crate) fn has_neighbour(guard: &LiveGuard) -> bool {
     extremes.any(|&(home, _)| home != guard.home)
 }
 
-/// Visits the guards that may be in a step that judges other threads, and moves the idle ones aside.
-pub(crate) fn sweep_reaching(mut visit: impl FnMut(&Arc<LiveGuard>, &OpenSteps)) {
+/// Visits the guards that may be in a step that judges other threads, and drops the idle ones.
+pub(crate) fn sweep_reaching(mut visit: impl FnMut(&Arc<LiveGuard>, &mut OpenSteps)) {
     let list = &mut *LIST.lock();
-    list.reaching.retain(|&id, guard| {
+    list.reaching.retain(|_, guard| {
         let mut state = guard.state.lock();
-        visit(guard, &state.steps);
+        visit(guard, &mut state.steps);
         state.is_reaching = guard.settings.threads == Threads::All || !state.steps.is_empty();
-        if !state.is_reaching && guard.judges_between {
-            list.idle.insert(id, guard.clone());
-        }
         state.is_reaching
     });
     list.publish_count();
-}
-
-/// The oldest of the guards that a sweep has found idle and that judges unguarded threads now.
-pub(crate) fn oldest_idle() -> Option<(Arc<LiveGuard>, StepId)> {
-    LIST.lock().idle.values().find_map(|guard| {
-        let step = guard.state.lock().steps.reaching(Reach::Unguarded)?;
-        Some((guard.clone(), step))
-    })
 }

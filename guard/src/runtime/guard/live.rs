@@ -10,9 +10,10 @@ use super::source::Sources;
 use super::steps::OpenSteps;
 use crate::config::Settings;
 use crate::engine::Alarm;
-use crate::model::{Check, Epoch, GuardId, OnViolation, Role, Watch};
+use crate::model::{Block, Check, Epoch, GuardId, OnViolation, Role, Watch, Worker};
 use crate::report::Violation;
 use crate::report::out_of_memory::OutOfMemory;
+use crate::runtime::process::fork::{self, Generation};
 use crate::runtime::process::output::PhaseChange;
 use crate::runtime::process::recording::{self, Recording};
 use crate::runtime::process::{self, Key};
@@ -27,6 +28,8 @@ pub(crate) struct LiveGuard {
     pub role: Role,
     /// The thread that started it.
     pub home: Option<Key>,
+    /// The `#[guarded]` call of another thread that ends it, if its own thread does not end first.
+    pub enclosing_call: OnceLock<Key>,
     pub sources: Sources,
     /// Whether what its threads allocate between steps counts too.
     pub judges_between: bool,
@@ -50,6 +53,11 @@ pub(crate) struct State {
     /// Violations that could not panic on the step's own thread when they were found.
     pub deferred: Vec<Deferred>,
     pub notices_shown: usize,
+    /// The first large block of a thread that it does not judge, and whether the user has been told.
+    pub stray: Option<Box<(Worker, Block)>>,
+    pub is_stray_told: bool,
+    /// The process that started it, or that began its latest step.
+    pub generation: Generation,
 }
 
 pub(crate) struct Deferred {
@@ -69,12 +77,16 @@ impl LiveGuard {
             settings,
             role,
             home,
+            enclosing_call: OnceLock::new(),
             sources,
             has_run_out: AtomicBool::new(false),
             out_of_memory: Lock::default(),
             phases: Phases::default(),
             scans: Lock::default(),
-            state: Lock::default(),
+            state: Lock::new(State {
+                generation: fork::generation(),
+                ..State::default()
+            }),
         }
     }
 

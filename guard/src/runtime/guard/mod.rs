@@ -4,6 +4,7 @@ pub(crate) mod list;
 mod live;
 mod phases;
 pub(super) mod polling;
+pub(super) mod recent;
 pub(super) mod samples;
 pub(super) mod scans;
 pub(crate) mod source;

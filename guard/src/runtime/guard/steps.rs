@@ -17,6 +17,9 @@ pub(crate) struct OpenSteps {
     tasks: BTreeMap<Key, StepId>,
     /// The time since the latest step, if the guard judges that. It has that step's threads.
     pub between: Option<OpenStep>,
+    /// Each `allow` that is open in any of them. A thread that works for no step in particular may be
+    /// working for that one.
+    pub exempting: BTreeMap<Key, Arc<Exemption>>,
 }
 
 /// A step that has begun and not ended.
@@ -25,6 +28,8 @@ pub(crate) struct OpenStep {
     pub thread: Option<Key>,
     pub task: Option<Key>,
     pub reach: Reach,
+    /// Whether it is on the main thread, or on that of the process's one test, and in no future.
+    pub leads: bool,
     /// The `allow` that is open in it.
     pub allowed: Option<Arc<Exemption>>,
     /// Boxed because few steps have any, and an `OpenStep` is written for every step.
@@ -114,9 +119,13 @@ impl OpenSteps {
         steps.filter(|(_, it)| is_it(it)).map(|it| it.0).max()
     }
 
-    /// The step that judges other threads to this extent now.
+    /// The step that judges other threads to this extent now. One that is being polled comes first.
     pub fn reaching(&self, reach: Reach) -> Option<StepId> {
-        self.newest(|it| it.thread.is_some() && it.reach == reach)
+        let suspended = self
+            .suspended
+            .last_key_value()
+            .filter(|it| it.1.reach == reach);
+        (self.newest(|it| it.reach == reach)).or(suspended.map(|it| *it.0))
     }
 
     /// The newest step of any of these threads and tasks. A task's counts between polls too: that is

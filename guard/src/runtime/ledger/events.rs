@@ -8,6 +8,7 @@ use crate::model::{Block, Epoch, Memory, Place, Provenance, Size, StackId};
 use crate::runtime::guard::State;
 use crate::runtime::process::{self, fork, recording};
 use crate::runtime::thread::attribution::{self, Judging};
+use crate::runtime::thread::strays;
 use crate::session::LiveBlock;
 use crate::stack;
 use crate::sys::lock::Tracking;
@@ -77,7 +78,7 @@ fn count(entry: &mut Entry, new: &NewBlock, judging: &[Judging]) {
         block.stack = stack::capture();
     }
     if !is_judged {
-        attribution::note_unjudged(block);
+        block.marks.stray = strays::allocated(block);
     }
     let mut recording = recording::lock();
     for &it @ Judging { guard, step, other } in judging {
@@ -85,11 +86,11 @@ fn count(entry: &mut Entry, new: &NewBlock, judging: &[Judging]) {
             continue;
         }
         let State { cell, steps, .. } = &mut *guard.state.lock();
-        let Some(open) = steps.get(step) else {
+        let Some(exemption) = it.exemption(steps) else {
             continue;
         };
-        let (worker, label) = (other.map(|other| &other.worker), new.label);
-        let (exemption, provenance) = (it.exemption(open), Provenance { worker, label });
+        let (worker, label) = (other.map(|other| other.worker()), new.label);
+        let (exemption, provenance) = (exemption.as_ref(), Provenance { worker, label });
         if let Some(claim) = cell.allocate(step, &entry.block, exemption, provenance) {
             entry.add(guard, claim);
         }
@@ -97,7 +98,7 @@ fn count(entry: &mut Entry, new: &NewBlock, judging: &[Judging]) {
     recording.add(|trace| {
         let origin = |id| {
             let Judging { step, other, .. } = judging.iter().find(|it| it.guard.id == id)?;
-            Some((*step, other.map(|other| &other.worker)))
+            Some((*step, other.map(|other| other.worker())))
         };
         trace.allocated((new.address.value, new.label), entry, origin)
     });
@@ -193,6 +194,9 @@ fn free(live: &Entry, during: &[Judging]) {
     recording.add(|trace| trace.freed(live, during.clone()));
     live.free(during);
     recording.unlock_and_spill();
+    if live.block.marks.stray {
+        strays::freed(&live.block);
+    }
 }
 
 #[cfg(test)]

@@ -5,28 +5,28 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use super::state;
-use crate::model::GuardId;
+use super::{signals, state, status};
 
 static IS_WATCHED: AtomicBool = AtomicBool::new(false);
 
 /// Whether the process had other threads at its latest fork.
 static HAD_THREADS: AtomicBool = AtomicBool::new(false);
 
-static IS_CHILD: AtomicBool = AtomicBool::new(false);
+static GENERATION: AtomicU32 = AtomicU32::new(0);
 
-/// The newest guard at the fork that made this process.
-static INHERITED: AtomicU64 = AtomicU64::new(0);
+/// How many forks lie between the program's start and a process.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Generation(u32);
 
-pub(crate) fn is_child() -> bool {
-    IS_CHILD.load(Relaxed)
+#[inline]
+pub(crate) fn generation() -> Generation {
+    Generation(GENERATION.load(Relaxed))
 }
 
-/// Whether a guard was started by the parent, which reports it.
-pub(crate) fn is_inherited(guard: GuardId) -> bool {
-    guard.0 <= INHERITED.load(Relaxed)
+pub(crate) fn is_child() -> bool {
+    generation().0 > 0
 }
 
 /// Whether the fork has switched the guard off. If so, this says so, and takes no lock for that.
@@ -52,13 +52,14 @@ pub(crate) fn watch() {
 
 extern "C" fn before_fork() {
     // The folder has a link for each thread, and two more.
-    let is_alone = std::fs::metadata("/proc/self/task").is_ok_and(|tasks| tasks.nlink() == 3);
+    let links = 3 + u64::from(signals::has_idle_thread());
+    let is_alone = std::fs::metadata("/proc/self/task").is_ok_and(|tasks| tasks.nlink() == links);
     HAD_THREADS.store(!is_alone && !state::is_off(), Relaxed);
 }
 
 extern "C" fn in_child() {
-    IS_CHILD.store(true, Relaxed);
-    INHERITED.store(state::newest_guard().0, Relaxed);
+    GENERATION.fetch_add(1, Relaxed);
+    status::forget_failure();
     if HAD_THREADS.load(Relaxed) {
         state::switch_off();
         state::mark_ending();

@@ -34,6 +34,11 @@ pub(crate) fn warning(text: &str) {
     write(format_args!("{label} {}", printable(text)));
 }
 
+pub(crate) fn error(text: &str) {
+    let label = palette().paint(Emphasis::Error, "gpu-guard:");
+    write(format_args!("{label} {}", printable(text)));
+}
+
 pub(crate) fn print(violations: &[Violation]) {
     write(format_args!("{}\n", Styled(violations, palette())));
 }
@@ -50,15 +55,19 @@ pub(crate) fn counts(report: &Report) {
     ));
 }
 
-pub(crate) fn notice(notice: &Notice) {
+/// Prints a warning unless it has been printed lately, and says whether it did.
+pub(crate) fn warning_once(text: &str) -> bool {
     let mut printed = PRINTED.lock();
     if printed.len() >= REMEMBERED_NOTICES {
         printed.clear();
     }
-    let is_new = printed.insert(notice.message.clone());
+    let is_new = printed.insert(text.to_owned());
     drop(printed);
-    if is_new {
-        warning(&notice.message);
+    is_new.then(|| warning(text)).is_some()
+}
+
+pub(crate) fn notice(notice: &Notice) {
+    if warning_once(&notice.message) {
         let kind = Word::Known(notice.kind);
         trace(|| tracing::warn!(target: "gpu_guard", %kind, "{}", notice.message));
     }

@@ -1,11 +1,11 @@
 //! What the process of a `#[guarded_test]` learns of its guards.
 
+use std::collections::BTreeMap;
 use std::fs::OpenOptions;
 use std::io::Write;
 use std::path::PathBuf;
 
-use crate::report::text::{Palette, Styled};
-use crate::report::{NoticeKind, Report, Violation};
+use crate::report::{NoticeKind, Report};
 use crate::sys::lock::Lock;
 
 /// It is set only in such a process.
@@ -15,12 +15,16 @@ pub(crate) static TEST_LOG: Lock<Option<TestLog>> = Lock::new(None);
 pub(crate) struct TestLog {
     /// The file that takes warnings to the parent, which shows them even if the test passes.
     pub warnings: PathBuf,
-    pub guards: usize,
-    /// Why the first guard that passed blind did, and the same of guards that a panic ended.
-    pub blind: Option<String>,
-    pub blind_in_panic: Option<String>,
-    /// The first violations that were only printed, because their guard ended where it cannot panic.
+    /// By the guards' names: why the first of that name passed blind, or `None` if any did not.
+    pub guards: BTreeMap<String, Option<Blind>>,
+    /// The first report that could not panic, or whose panic was on another thread or task.
     pub unraised: Option<String>,
+}
+
+pub(crate) struct Blind {
+    pub cause: String,
+    /// Whether a panic ended the guard.
+    pub is_in_panic: bool,
 }
 
 /// Passes text to the test's parent, and says whether that worked.
@@ -41,20 +45,22 @@ pub(crate) fn guard_ended(report: &Report) {
     let Some(log) = &mut *TEST_LOG.lock() else {
         return;
     };
-    log.guards += 1;
-    let blind = match std::thread::panicking() {
-        true => &mut log.blind_in_panic,
-        false => &mut log.blind,
-    };
     let mut notices = report.notices.iter();
-    if let Some(notice) = notices.find(|it| matches!(it.kind, NoSteadyStep | NothingWatched)) {
-        blind.get_or_insert_with(|| notice.message.clone());
-    }
+    let cause = notices.find(|it| matches!(it.kind, NoSteadyStep | NothingWatched));
+    let blind = cause.map(|notice| Blind {
+        cause: notice.message.clone(),
+        is_in_panic: std::thread::panicking(),
+    });
+    // Among the guards that a function has on a pool's threads, some may get few steps.
+    let has_judged = blind.is_none();
+    let first = log.guards.entry(report.name.clone()).or_insert(blind);
+    first.take_if(|_| has_judged);
 }
 
-pub(crate) fn could_not_panic(violations: &[Violation]) {
-    if let Some(log) = &mut *TEST_LOG.lock() {
-        let text = || Styled(violations, Palette::Plain).to_string();
-        log.unraised.get_or_insert_with(text);
-    }
+/// Fails the test with a report, and says whether there is a test.
+pub(crate) fn fail(report: impl FnOnce() -> String) -> bool {
+    let mut log = TEST_LOG.lock();
+    log.as_mut()
+        .map(|it| it.unraised.get_or_insert_with(report))
+        .is_some()
 }

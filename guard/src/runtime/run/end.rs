@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::survey::survey;
 use super::{out_of_memory, step, verdict};
 use crate::config::PanicHere;
-use crate::model::{Ending, OnViolation, Role};
+use crate::model::{Check, Ending, Memory, OnViolation, Role, Source, Watch};
 use crate::report::{NoticeKind, Report, Violation, notices};
 use crate::runtime::guard::{LiveGuard, list};
 use crate::runtime::ledger::young;
@@ -20,9 +20,10 @@ use crate::stack::ProgramSymbols;
 use crate::sys::lock::Tracking;
 
 /// Ends the guard, and prints what must not be lost. `None` if it has ended already.
-pub(crate) fn end(guard: &Arc<LiveGuard>, audience: Audience) -> Option<(Report, Leaks)> {
-    // A child that exits in the middle of its parent's run has no verdict to give.
-    if process::is_off() || (process::is_ending() && fork::is_inherited(guard.id)) {
+pub(crate) fn end(guard: &Arc<LiveGuard>, audience: Audience) -> Option<(Report, Failure)> {
+    // A child that exits without having taken a step of its parent's guard has no verdict to give.
+    let is_inherited = || guard.state.lock().generation != fork::generation();
+    if process::is_off() || (process::is_ending() && is_inherited()) {
         return None;
     }
     young::hand_over();
@@ -51,12 +52,39 @@ pub(crate) fn end(guard: &Arc<LiveGuard>, audience: Audience) -> Option<(Report,
     }
     guard.phases.note(PhaseChange::Ended, report.steps);
     guard.announce();
-    Some((report, Leaks(leaks, guard.settings.panic)))
+    let failure = Failure {
+        violations: leaks,
+        blindness: blindness(guard, &report),
+        panic: guard.settings.panic,
+    };
+    Some((report, failure))
+}
+
+/// Why a guard that panics has to fail although it found nothing: the program used CUDA, CUPTI was not
+/// to be had, and nothing else could stand in for it under this rule.
+fn blindness(guard: &LiveGuard, report: &Report) -> Option<String> {
+    let (settings, rules) = (&guard.settings, &guard.settings.rules);
+    let has_passed = report.judged_steps > 0 && report.violations.is_empty();
+    let wants_driver = settings.watch == Watch::Auto && rules.judges(Memory::Device);
+    let stands_in = |source: &Source| match source {
+        Source::Trackers { .. } => true,
+        Source::Counters | Source::Allocators | Source::Gauge { .. } => {
+            !rules.applies(Check::Allocation)
+        }
+        _ => false,
+    };
+    let is_blind = has_passed && wants_driver && !report.watched.iter().any(stands_in);
+    let remedy = report
+        .notices
+        .iter()
+        .find(|it| it.kind == NoticeKind::NoCupti)?;
+    (is_blind && guard.panics() && guard.role == Role::SteadyState)
+        .then(|| notices::cannot_judge(&report.name, rules.rule, remedy))
 }
 
 /// Ends a guard whose report nobody has asked for. It goes to an enclosing `collect`, or else is
 /// printed if it holds violations that would be lost.
-pub(crate) fn end_unread(guard: &Arc<LiveGuard>) -> Leaks {
+pub(crate) fn end_unread(guard: &Arc<LiveGuard>) -> Failure {
     let collects = guard.settings.on_violation == OnViolation::Collect;
     let is_collected = context::with(|it| it.guard_sets().any(|set| set.reports.is_some()));
     let audience = match (is_collected, guard.role) {
@@ -90,35 +118,47 @@ fn unlist(guard: &LiveGuard) {
     list::remove(guard);
 }
 
-/// What guards that panic have found at their end.
+/// What guards that panic have found at their end, which may be nothing.
 #[derive(Default)]
-#[must_use = "they are not told until they are raised"]
-pub(crate) struct Leaks(Vec<Violation>, Option<PanicHere>);
+#[must_use = "it is not told until it is raised"]
+pub(crate) struct Failure {
+    violations: Vec<Violation>,
+    blindness: Option<String>,
+    panic: Option<PanicHere>,
+}
 
-impl FromIterator<Self> for Leaks {
+impl FromIterator<Self> for Failure {
     fn from_iter<I: IntoIterator<Item = Self>>(all: I) -> Self {
-        let found = all.into_iter().filter(|leaks| !leaks.0.is_empty());
-        let joined = found.reduce(|first, next| Self([first.0, next.0].concat(), first.1));
+        let found = all.into_iter().filter(|it| !it.is_empty());
+        let joined = found.reduce(|first, next| Self {
+            violations: [first.violations, next.violations].concat(),
+            blindness: first.blindness.or(next.blindness),
+            panic: first.panic,
+        });
         joined.unwrap_or_default()
     }
 }
 
-impl Leaks {
-    /// Panics with them, or prints them where a panic is not possible.
+impl Failure {
+    fn is_empty(&self) -> bool {
+        self.violations.is_empty() && self.blindness.is_none()
+    }
+
+    /// Panics with it. Where a panic is not possible, this prints it and fails the process.
     #[track_caller]
     pub fn raise(self) {
-        if !self.0.is_empty() {
+        if !self.is_empty() {
             let is_cancelled = context::with(|context| context.cancelling) == Some(true);
             self.tell(!is_cancelled);
         }
     }
 
     #[track_caller]
-    pub(super) fn tell(mut self, may_panic: bool) {
+    pub(super) fn tell(self, may_panic: bool) {
         let _untracked = Tracking::FreesOnly.limit();
-        if let Some(first) = self.0.first_mut().filter(|_| process::is_ending()) {
-            first.notes.push(notices::CANNOT_PANIC.to_owned());
+        match self.blindness.filter(|_| self.violations.is_empty()) {
+            Some(cause) => verdict::raise_blind(&cause, may_panic, self.panic),
+            None => verdict::raise(Vec::new(), self.violations, may_panic, self.panic),
         }
-        verdict::raise(Vec::new(), self.0, may_panic, self.1);
     }
 }

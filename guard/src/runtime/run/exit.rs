@@ -1,22 +1,24 @@
-//! What has to be done before a process's first guard, and when the process exits.
+//! What has to be done before a process's first guard, and when the process ends.
 
+use std::ffi::c_int;
 use std::sync::Once;
 
 use super::end;
 use crate::config::{Suppressions, environment};
 use crate::report::notices;
 use crate::runtime::guard::list;
-use crate::runtime::process::{self, fork, output, recording};
+use crate::runtime::process::{self, fork, harness, output, recording, signals, status};
 
-/// Opens the trace and asks to be told of the exit, unless that has been done.
+/// Opens the trace and asks to be told of the end, unless that has been done.
 pub(super) fn prepare() {
     static PREPARED: Once = Once::new();
 
     fork::watch();
     let mut warnings = Vec::new();
     PREPARED.call_once(|| {
-        // SAFETY: the handler takes no arguments and does not unwind.
-        unsafe { libc::atexit(at_exit) };
+        harness::get();
+        status::at_exit(at_exit);
+        signals::watch(|_| give_last_verdicts());
         warnings.extend(environment::get().iter().flat_map(|it| it.warnings.clone()));
         warnings.extend(recording::open().err());
     });
@@ -25,12 +27,18 @@ pub(super) fn prepare() {
 
 /// Ends the guards that are still live: those of the process, and of threads that still run.
 pub(crate) fn end_all_guards() {
-    for guard in list::all().iter().filter(|it| !fork::is_inherited(it.id)) {
+    for guard in &list::all() {
         end::end_unread(guard).tell(false);
     }
 }
 
-extern "C" fn at_exit() {
+fn at_exit(status: Option<c_int>) {
+    signals::wait_if_dying();
+    give_last_verdicts();
+    status::settle(status);
+}
+
+fn give_last_verdicts() {
     process::mark_ending();
     if process::is_off() {
         return;

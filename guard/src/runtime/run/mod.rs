@@ -1,5 +1,6 @@
 //! The course of a guard's run: its start, its steps, its verdicts and its end.
 
+mod claims;
 pub(crate) mod end;
 pub(crate) mod exit;
 pub(crate) mod keepers;

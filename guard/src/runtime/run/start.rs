@@ -7,7 +7,7 @@ use crate::config::{self, ConfigError, Options, Settings};
 use crate::model::{Role, Watch};
 use crate::runtime::guard::source::{MemorySource, Sources};
 use crate::runtime::guard::{LiveGuard, list};
-use crate::runtime::process::output::PhaseChange;
+use crate::runtime::process::output::{self, PhaseChange};
 use crate::runtime::process::{self, fork, recording};
 use crate::runtime::thread::context;
 use crate::session::{Session, SessionHandle};
@@ -35,6 +35,10 @@ pub(crate) fn start(
     }
     config::keepers::check()?;
     exit::prepare();
+    settings
+        .warning
+        .as_deref()
+        .inspect(|it| _ = output::warning_once(it));
     let sources = Sources::new(sources(settings.watch));
     let (home, warm_up) = context::with(|context| {
         context.has_had_guard = true;

@@ -14,8 +14,9 @@ use crate::runtime::guard::samples::Samples;
 use crate::runtime::guard::source::Total;
 use crate::runtime::guard::steps::{Extras, OpenStep};
 use crate::runtime::guard::{LiveGuard, list, polling};
+use crate::runtime::process::harness::{self, Harness};
 use crate::runtime::process::output::PhaseChange;
-use crate::runtime::process::{self, recording};
+use crate::runtime::process::{self, fork, recording};
 use crate::runtime::scope::{self, task::Leave};
 use crate::runtime::thread::context::{Context, Scope};
 use crate::session::{Event, Moment};
@@ -189,14 +190,27 @@ impl Drop for ClosingWindow<'_> {
     }
 }
 
+/// Which threads a step that begins here judges.
 #[inline]
-fn open(guard: &LiveGuard, context: &Context) -> Option<StepId> {
-    let task = context.tasks().next();
-    let reach = match guard.settings.threads {
-        Threads::All => Reach::All,
-        Threads::Auto if context.leads && task.is_none() => Reach::Unguarded,
+fn reach(guard: &LiveGuard, context: &Context, is_in_task: bool) -> Reach {
+    match (guard.settings.threads, harness::get()) {
+        (Threads::All, _) => Reach::All,
+        (Threads::Current, _) | (_, Harness::Shared) => Reach::Current,
+        (_, Harness::GuardedTest) => Reach::Unguarded,
+        _ if guard.judges_between || !is_in_task => Reach::Unguarded,
+        // Executors name the threads that poll their spawned tasks. On any other, `block_on` drives it.
+        _ if context.leads() || context.worker().name.is_none() => Reach::Unguarded,
         _ => Reach::Current,
-    };
+    }
+}
+
+#[inline]
+fn open(guard: &Arc<LiveGuard>, context: &Context) -> Option<StepId> {
+    let task = context.tasks().next();
+    let (reach, leads) = (
+        reach(guard, context, task.is_some()),
+        context.leads() && task.is_none(),
+    );
     let mut extras = (guard.sources.are_polled()).then(|| restart_totals(guard, context, reach));
     let allowance = context.allowances().find(|it| guard.id <= it.newest);
     let (thread, allowed) = (Some(context.key), allowance.map(|it| it.exemption.clone()));
@@ -207,6 +221,7 @@ fn open(guard: &LiveGuard, context: &Context) -> Option<StepId> {
     let (step, since_warm_up) = (judge.next_step(), judge.steps_since_warm_up());
     IS_EARLY.replace(since_warm_up.is_some_and(|steps| steps < EARLY_STEPS));
     feed.send(Event::Began(step, reach));
+    feed.state.generation = fork::generation();
     let steps = &mut feed.state.steps;
     if let Some(extras) = &mut extras
         && let Some(earlier) = steps.between.as_mut().and_then(|it| it.extras.take())
@@ -217,19 +232,28 @@ fn open(guard: &LiveGuard, context: &Context) -> Option<StepId> {
         thread,
         task,
         reach,
+        leads,
         allowed,
         extras,
     });
-    if reach > Reach::Current && !std::mem::replace(&mut feed.state.is_reaching, true) {
-        drop(feed);
+    let is_new = reach > Reach::Current && !std::mem::replace(&mut feed.state.is_reaching, true);
+    drop(feed);
+    if is_new {
         list::add_reaching(guard.id);
+    }
+    if guard.judges_between && reach == Reach::Unguarded {
+        list::make_latest(guard);
     }
     Some(step)
 }
 
 fn restart_totals(guard: &LiveGuard, context: &Context, reach: Reach) -> Box<Extras> {
     let is_in_task = context.tasks().next().is_some();
-    let has_company = || reach == Reach::Current && (is_in_task || list::has_neighbour(guard));
+    let has_company = || match reach {
+        Reach::Current => is_in_task || list::has_neighbour(guard),
+        Reach::Unguarded => !context.leads() && !guard.judges_between && list::has_neighbour(guard),
+        _ => false,
+    };
     let sources = guard.sources.all.iter();
     let totals: Vec<Total> = sources.flat_map(|it| it.restart(&has_company)).collect();
     // The high marks have just been reset under the steps that enclose this one.
@@ -289,7 +313,9 @@ pub(super) fn close(guard: &Arc<LiveGuard>, step: StepId, mut ending: Ending, to
     if is_now_warm {
         guard.phases.note(PhaseChange::Steady, steps);
     }
-    let needs_survey = is_early || is_now_warm || session.notices.len() > state.notices_shown;
+    let has_notice =
+        session.notices.len() > state.notices_shown || state.stray.is_some() != state.is_stray_told;
+    let needs_survey = is_early || is_now_warm || has_notice;
     let is_eventful = !(alarms.is_empty() && state.deferred.is_empty());
     let is_news = |&is_open: &bool| is_open != guard.watches_driver_calls.load(Relaxed);
     let window = session.wants_stacks().filter(is_news);

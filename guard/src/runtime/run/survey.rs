@@ -3,7 +3,9 @@
 use crate::report::{Notice, notices};
 use crate::runtime::guard::{LiveGuard, State};
 use crate::runtime::process::{self, output};
+use crate::runtime::thread::strays;
 use crate::session::Event;
+use crate::stack::ProgramSymbols;
 use crate::sys::cuda;
 use crate::sys::lock::Tracking;
 
@@ -16,6 +18,20 @@ pub(super) fn survey(guard: &LiveGuard) {
     let (name, sources) = (&guard.settings.name, guard.sources.all.iter());
     let mut limits: Vec<Notice> = sources.flat_map(|it| it.limits(name)).collect();
     limits.extend(process::has_lost_an_event().then(notices::lost_event));
+    let stray = {
+        let state = &mut *guard.state.lock();
+        let is_told = std::mem::replace(&mut state.is_stray_told, state.stray.is_some());
+        state.stray.clone().filter(|_| !is_told)
+    };
+    limits.extend(stray.map(|it| notices::unjudged_thread(name, &it.0, &it.1, &ProgramSymbols)));
+    for (thread, block, held) in strays::take_gains() {
+        output::notice(&notices::gaining_thread(
+            &thread,
+            &block,
+            held,
+            &ProgramSymbols,
+        ));
+    }
 
     let mut feed = guard.feed();
     feed.update_watched();

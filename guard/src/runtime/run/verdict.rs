@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::keepers;
+use super::{claims, keepers};
 use crate::config::PanicHere;
 use crate::engine::Alarm;
-use crate::model::{Block, Layer, OnViolation, Place, Size, StepId};
+use crate::model::{Block, Layer, OnViolation, Place, Size, StepId, Symbols, frameworks};
 use crate::report::Violation;
+use crate::report::text::{Palette, Styled, printable};
 use crate::runtime::guard::{Deferred, LiveGuard};
-use crate::runtime::process::{self, output, recording, test_log};
-use crate::runtime::thread::attribution;
+use crate::runtime::process::harness::{self, Harness};
+use crate::runtime::process::{self, output, recording, status, test_log};
+use crate::runtime::thread::{attribution, context};
 use crate::session::{self, Event, Lookups, Moment, Repeats};
 use crate::stack::{self, ProgramSymbols};
 use crate::sys::cuda::{self, Counter};
@@ -29,8 +31,7 @@ pub(crate) fn admit(place: Place, size: Size) {
         let objectors = judging.iter().filter(|it| {
             it.guard.panics()
                 && it.guard.settings.rules.forbids(place, size)
-                && (it.guard.state.lock().steps.get(it.step))
-                    .is_some_and(|open| it.exemption(open).is_none())
+                && matches!(it.exemption(&mut it.guard.state.lock().steps), Some(None))
         });
         (objectors.map(|it| (it.guard.clone(), it.step, it.other.is_some()))).collect()
     });
@@ -55,7 +56,7 @@ fn refuse(guard: &Arc<LiveGuard>, step: StepId, place: Place, size: Size, on_wor
         if on_worker {
             defer(guard, news.clone(), true);
         }
-        output::panic(&news, guard.settings.panic);
+        panic_with(&news, guard.settings.panic);
     }
 }
 
@@ -115,7 +116,8 @@ fn review(guard: &Arc<LiveGuard>, alarms: Vec<Alarm>, moment: Moment) -> Vec<Vio
 
 /// Prints the violations that come of the alarms, or returns them for a panic.
 pub(super) fn report(guard: &Arc<LiveGuard>, alarms: Vec<Alarm>, moment: Moment) -> Vec<Violation> {
-    let news = review(guard, alarms, moment);
+    let mut news = review(guard, alarms, moment);
+    news.retain(|violation| claims::claim(guard, violation));
     match guard.settings.on_violation {
         OnViolation::Panic => return news,
         OnViolation::Warn => news.chunks(1).for_each(output::print),
@@ -133,18 +135,61 @@ pub(super) fn raise(
     may_panic: bool,
     panic: Option<PanicHere>,
 ) {
-    let panicking = std::thread::panicking();
-    let may_panic = may_panic && !panicking && !process::is_ending();
+    let may_panic = may_panic && can_panic();
     let untold = deferred.into_iter().filter(|it| may_panic || !it.is_shown);
     let violations: Vec<Violation> = untold.map(|it| it.violation).chain(news).collect();
     if violations.is_empty() {
         return;
     }
     if may_panic {
-        output::panic(&violations, panic);
+        panic_with(&violations, panic);
     }
     output::print(&violations);
-    if !panicking {
-        test_log::could_not_panic(&violations);
+    fail_later(|| Styled(&violations[..], Palette::Plain).to_string());
+}
+
+/// The same for a guard that has no violation, but could not apply its rule.
+#[track_caller]
+pub(super) fn raise_blind(cause: &str, may_panic: bool, panic: Option<PanicHere>) {
+    let report = format!("gpu-guard: {}", printable(cause));
+    if may_panic && can_panic() {
+        match panic {
+            Some(panic) => panic(report),
+            None => std::panic::panic_any(report),
+        }
     }
+    output::error(cause);
+    fail_later(|| report);
+}
+
+fn can_panic() -> bool {
+    !std::thread::panicking() && !process::is_ending()
+}
+
+/// Fails the test or the process. A panic that is under way decides that itself, caught or not.
+fn fail_later(report: impl FnOnce() -> String) {
+    if !std::thread::panicking() && !test_log::fail(report) {
+        status::fail();
+    }
+}
+
+/// In a `#[guarded_test]`, a panic on another thread or task fails the test, though nothing may hear of it.
+#[track_caller]
+fn panic_with(violations: &[Violation], panic: Option<PanicHere>) -> ! {
+    let is_in_spawned_task = || {
+        let stack = context::with(|_| stack::capture()).unwrap_or_default();
+        ProgramSymbols.frames(stack).iter().any(|frame| {
+            let file = frame.file.as_ref().and_then(|it| it.to_str());
+            frameworks::polls_spawned_task(
+                frame.library.as_deref(),
+                file.unwrap_or(&frame.function),
+            )
+        })
+    };
+    if harness::get() == Harness::GuardedTest
+        && (context::with(|it| it.leads()) != Some(true) || is_in_spawned_task())
+    {
+        fail_later(|| Styled(violations, Palette::Plain).to_string());
+    }
+    output::panic(violations, panic)
 }

@@ -8,7 +8,7 @@ use crate::model::{Exemption, Size, StepId};
 use crate::runtime::guard::source::Total;
 use crate::runtime::guard::{LiveGuard, State, polling};
 use crate::runtime::ledger::young;
-use crate::runtime::process;
+use crate::runtime::process::{self, Key};
 use crate::runtime::thread::context::{self, Allowance, Scope};
 use crate::sys::lock::Tracking;
 
@@ -18,6 +18,7 @@ struct AllowedStep {
     step: StepId,
     outer: Option<Arc<Exemption>>,
     before: Vec<Total>,
+    key: Key,
 }
 
 pub(crate) fn allow<R>(reason: &str, work: impl FnOnce() -> R) -> R {
@@ -86,25 +87,29 @@ fn during<R>(allowance: &Allowance, work: impl FnOnce() -> R) -> R {
 }
 
 /// Covers a step's workers while an `allow_async` waits for them.
-struct Awaited(Arc<LiveGuard>, StepId, Arc<Exemption>);
+struct Awaited(Arc<LiveGuard>, StepId, Arc<Exemption>, Key);
 
 impl Awaited {
     fn new(guard: Arc<LiveGuard>, step: StepId, exemption: &Arc<Exemption>) -> Self {
-        if let Some(open) = guard.state.lock().steps.get(step) {
+        let (key, mut state) = (Key::new(), guard.state.lock());
+        if let Some(open) = state.steps.get(step) {
             open.extras().awaited.push(exemption.clone());
+            state.steps.exempting.insert(key, exemption.clone());
         }
-        Self(guard, step, exemption.clone())
+        drop(state);
+        Self(guard, step, exemption.clone(), key)
     }
 }
 
 impl Drop for Awaited {
     fn drop(&mut self) {
-        if !process::is_off()
-            && let Some(open) = self.0.state.lock().steps.get(self.1)
-        {
-            open.extras()
-                .awaited
-                .retain(|exemption| !Arc::ptr_eq(exemption, &self.2));
+        if process::is_off() {
+            return;
+        }
+        let steps = &mut self.0.state.lock().steps;
+        steps.exempting.remove(&self.3);
+        if let Some(open) = steps.get(self.1) {
+            (open.extras().awaited).retain(|exemption| !Arc::ptr_eq(exemption, &self.2));
         }
     }
 }
@@ -114,7 +119,9 @@ impl AllowedStep {
         polling::flush(&guard);
         let before = polling::read_totals(&guard);
         young::hand_over();
-        let outer = guard.state.lock().steps.get(step).and_then(|open| {
+        let (key, mut state) = (Key::new(), guard.state.lock());
+        state.steps.exempting.insert(key, exemption.clone());
+        let outer = state.steps.get(step).and_then(|open| {
             // An `allow` is not narrowed by an `allow_up_to` inside it.
             let is_wider =
                 |outer: &Arc<Exemption>| outer.limit.is_none() && exemption.limit.is_some();
@@ -122,7 +129,9 @@ impl AllowedStep {
             open.allowed
                 .replace(inner.unwrap_or_else(|| exemption.clone()))
         });
+        drop(state);
         Self {
+            key,
             guard,
             step,
             outer,
@@ -158,9 +167,12 @@ impl AllowedStep {
 impl Drop for AllowedStep {
     fn drop(&mut self) {
         young::hand_over();
-        if !process::is_off()
-            && let Some(open) = self.guard.state.lock().steps.get(self.step)
-        {
+        if process::is_off() {
+            return;
+        }
+        let steps = &mut self.guard.state.lock().steps;
+        steps.exempting.remove(&self.key);
+        if let Some(open) = steps.get(self.step) {
             open.allowed = self.outer.take();
         }
     }

@@ -5,11 +5,9 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::context::{self, Context, Scope};
-use crate::model::{Block, Exemption, Layer, Memory, Reach, StepId, Threads, Worker};
-use crate::report::{NoticeKind, notices};
-use crate::runtime::guard::steps::OpenStep;
-use crate::runtime::guard::{LiveGuard, State, list};
-use crate::session::Event;
+use crate::model::{Exemption, Reach, StepId, Threads};
+use crate::runtime::guard::steps::OpenSteps;
+use crate::runtime::guard::{LiveGuard, list};
 
 /// A step that judges the calling thread.
 #[derive(Clone, Copy)]
@@ -17,14 +15,7 @@ pub(crate) struct Judging<'a> {
     pub guard: &'a Arc<LiveGuard>,
     pub step: StepId,
     /// The thread, unless the step is its own.
-    pub other: Option<&'a OtherThread>,
-}
-
-/// A thread that is judged by steps that are not its own.
-pub(crate) struct OtherThread {
-    pub worker: Worker,
-    /// An `allow` on a thread that has no step of its own.
-    allowed: Option<Arc<Exemption>>,
+    pub other: Option<&'a Context>,
 }
 
 type Steps = SmallVec<[(Arc<LiveGuard>, StepId); 2]>;
@@ -67,14 +58,10 @@ fn with_any<R>(context: Option<&Context>, work: impl FnOnce(&[Judging]) -> R) ->
         true => steps_of_other_threads(context),
         false => Steps::new(),
     };
-    let thread = others.first().map(|_| OtherThread {
-        worker: context.worker.clone(),
-        allowed: context.allowances().next().map(|it| it.exemption.clone()),
-    });
     let others = others
         .iter()
         .rev()
-        .map(|(guard, step)| (guard, *step, thread.as_ref()));
+        .map(|(guard, step)| (guard, *step, Some(context)));
     let own = context.own_steps().map(|(guard, step)| (guard, step, None));
     let steps = others
         .chain(own)
@@ -83,12 +70,21 @@ fn with_any<R>(context: Option<&Context>, work: impl FnOnce(&[Judging]) -> R) ->
 }
 
 impl<'a> Judging<'a> {
-    /// Why an allocation is exempt, if it is. `open` is what the guard knows of the step.
-    #[inline]
-    pub fn exemption(self, open: &'a OpenStep) -> Option<&'a Arc<Exemption>> {
-        let awaited = || open.extras.as_ref()?.awaited.last();
-        let of_other = || self.other?.allowed.as_ref().or_else(awaited);
-        open.allowed.as_ref().or_else(of_other)
+    /// `None` if the step is no longer open. Otherwise, why an allocation is exempt, if it is.
+    #[inline(always)]
+    pub fn exemption(self, steps: &mut OpenSteps) -> Option<Option<Arc<Exemption>>> {
+        let open = steps.get(self.step)?;
+        if open.allowed.is_some() || (self.other.is_none() && self.step != StepId::BETWEEN) {
+            return Some(open.allowed.clone());
+        }
+        let own = self
+            .other
+            .and_then(|it| Some(&it.allowances().next()?.exemption));
+        let awaited = open.extras.as_ref().and_then(|it| it.awaited.last());
+        let of_step = own.or(awaited).cloned();
+        let is_adopted = self.other.is_some_and(|it| it.adopters().next().is_some());
+        let of_any_step = steps.exempting.values().next_back().filter(|_| !is_adopted);
+        Some(of_step.or_else(|| of_any_step.cloned()))
     }
 }
 
@@ -113,6 +109,11 @@ fn steps_of_other_threads(context: &Context) -> Steps {
         match (open.reaching(Reach::All), open.reaching(Reach::Unguarded)) {
             (Some(step), _) => steps.push((guard.clone(), step)),
             (_, Some(StepId::BETWEEN) | None) => {}
+            // In data-parallel training, what a rank does between its steps is not the other ranks' doing.
+            (_, Some(step))
+                if context.has_had_guard
+                    && !guard.judges_between
+                    && !open.get(step).is_some_and(|it| it.leads) => {}
             (_, Some(step)) => fallback.push((guard.clone(), step)),
         }
     });
@@ -120,44 +121,11 @@ fn steps_of_other_threads(context: &Context) -> Steps {
     let is_specific = steps.iter().any(|it| it.0.settings.threads != Threads::All);
     if context.steps().next().is_none() && !is_specific {
         // As with a thread's own guards, the time between steps is at most one guard's.
-        if fallback.is_empty() && context.own_steps().next().is_none() {
-            fallback.extend(list::oldest_idle());
+        if !fallback.iter().any(|(guard, _)| guard.judges_between) {
+            let latest = list::latest().filter(|guard| !is_own(guard));
+            fallback.extend(latest.map(|guard| (guard, StepId::BETWEEN)));
         }
         steps.append(&mut fallback);
     }
     steps
-}
-
-/// Tells the guards that judge only their own thread of a large device allocation that no step
-/// judges. Each keeps one notice, and prints it when its step ends.
-#[cold]
-pub(crate) fn note_unjudged(block: &Block) {
-    if (block.place.memory, block.place.layer) != (Memory::Device, Layer::Held) {
-        return;
-    }
-    let is_stray = |context: &&Context| {
-        !context.has_had_guard
-            && context.adopters().next().is_none()
-            && context.allowances().next().is_none()
-    };
-    let Some(worker) = context::read(|it| Some(it.filter(is_stray)?.worker.clone())) else {
-        return;
-    };
-    list::for_each(|guard| {
-        let (name, rules) = (&guard.settings.name, &guard.settings.rules);
-        if guard.settings.threads != Threads::Auto
-            || block.size < rules.large(block.place)
-            || !rules.judges(Memory::Device)
-        {
-            return;
-        }
-        let State { cell, steps, .. } = &mut *guard.state.lock();
-        let Some(session) = cell.drain() else { return };
-        let is_told = (session.notices.iter()).any(|it| it.kind == NoticeKind::UnjudgedThread);
-        let mut unexempt = steps.iter().filter(|(_, open)| open.allowed.is_none());
-        if !is_told && unexempt.any(|(step, _)| session.judge.is_judging(step)) {
-            let notice = notices::unjudged_thread(name, &worker, block);
-            session.apply(Event::Noticed(&notice));
-        }
-    });
 }

@@ -3,21 +3,21 @@
 //! The scopes are not strictly nested: a step that a boundary opened, or a hook, can outlive the
 //! scope that it began in. So each is removed by what it is, not by where it is.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::sync::{Arc, Weak};
 
-use super::guard_set::{ASYNC_GUARDS, GuardSet};
-use super::paused::Paused;
+use super::guard_set::{GuardSet, SHARED};
 use crate::model::{Exemption, GuardId, StepId, Worker};
 use crate::runtime::guard::LiveGuard;
-use crate::runtime::process::{self, Key};
+use crate::runtime::guard::recent::Recent;
+use crate::runtime::process::{self, Key, harness};
 use crate::sys::lock::Tracking;
 
 /// Its larger parts are boxed, since one is written for every step.
 pub(crate) enum Scope {
     Step(Arc<LiveGuard>, StepId),
     /// The thread has left the steps of guards that judge the time between their steps too.
-    Between(Box<Paused>),
+    Between(Box<Recent>),
     /// A `#[guarded]` call.
     Guarded(Key, Box<GuardSet>),
     /// A future that is being polled. The scopes above it leave the thread with it.
@@ -49,12 +49,12 @@ pub(crate) struct Context {
     pub scopes: Vec<Scope>,
     /// Holds the guards that live as long as the thread.
     pub guards: GuardSet,
-    /// Whether this is the main thread, or the thread of a `#[guarded_test]`.
-    pub leads: bool,
     pub has_had_guard: bool,
     /// Set while a future is dropped before it has finished.
     pub cancelling: bool,
-    pub worker: Worker,
+    /// The thread's name, and whether it leads. std panics if it is asked as the thread ends, so it is
+    /// asked only when that is needed, which a free never makes it.
+    identity: OnceCell<(Worker, bool)>,
 }
 
 thread_local! {
@@ -122,19 +122,36 @@ impl Scope {
 impl Context {
     #[cold]
     fn new() -> Self {
-        let (key, thread) = (Key::new(), std::thread::current());
         Self {
-            key,
+            key: Key::new(),
             scopes: Vec::new(),
             guards: GuardSet::new(),
-            leads: thread.name() == Some("main"),
             has_had_guard: false,
             cancelling: false,
-            worker: Worker {
-                number: key.0.get(),
-                name: thread.name().map(Into::into),
-            },
+            identity: OnceCell::new(),
         }
+    }
+
+    #[inline]
+    fn identity(&self) -> &(Worker, bool) {
+        self.identity.get_or_init(|| {
+            let (number, name) = (
+                self.key.0.get(),
+                std::thread::current().name().map(Arc::from),
+            );
+            let leads = name.as_deref().is_some_and(harness::is_leading_thread);
+            (Worker { number, name }, leads)
+        })
+    }
+
+    pub fn worker(&self) -> &Worker {
+        &self.identity().0
+    }
+
+    /// Whether this is the main thread, or that of the process's one test.
+    #[inline]
+    pub fn leads(&self) -> bool {
+        self.identity().1
     }
 
     /// Takes out the innermost scope of a kind.
@@ -198,11 +215,7 @@ impl Context {
     /// The warm-up that a guard which starts now carries on from.
     pub fn warm_up(&mut self) -> Option<Arc<LiveGuard>> {
         let in_call = self.guard_sets().find_map(|set| set.warm_up());
-        let in_process = || {
-            self.tasks()
-                .next()
-                .and_then(|_| ASYNC_GUARDS.lock().warm_up())
-        };
+        let in_process = || self.tasks().next().and_then(|_| SHARED.lock().warm_up());
         in_call
             .or_else(in_process)
             .or_else(|| self.guards.warm_up())

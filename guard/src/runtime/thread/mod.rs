@@ -3,4 +3,4 @@
 pub(super) mod attribution;
 pub(crate) mod context;
 pub(crate) mod guard_set;
-mod paused;
+pub(super) mod strays;

@@ -374,7 +374,7 @@ impl Replay<'_> {
             refilled: alloc.refilled,
             shrunk: alloc.shrunk,
             allowed: !alloc.allowed.is_empty(),
-            may_point: false,
+            ..Marks::default()
         };
         let mut live = LiveBlock::<Rc<RecordedGuard>>::new(block, self.epoch);
         for open in alloc.steps {

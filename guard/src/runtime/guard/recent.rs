@@ -1,20 +1,20 @@
-//! The guards whose steps a thread has left, and that judge the time between their steps.
+//! Guards in the order of their latest steps, which decides whose the time between steps is.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::live::LiveGuard;
 use crate::model::GuardId;
-use crate::runtime::guard::LiveGuard;
 
-/// Counts up as steps are left.
+/// Counts up as guards are added.
 type Turn = u64;
 
 #[derive(Default)]
-pub(crate) struct Paused {
-    /// Most threads have one such guard, which then needs no table.
+pub(crate) struct Recent {
+    /// There is mostly one guard, which then needs no table.
     last: Option<Arc<LiveGuard>>,
     earlier: BTreeMap<Turn, Arc<LiveGuard>>,
     turns: FxHashMap<GuardId, Turn>,
@@ -22,8 +22,17 @@ pub(crate) struct Paused {
     most: usize,
 }
 
-impl Paused {
-    /// The running guard whose step was left last.
+impl Recent {
+    pub const fn new() -> Self {
+        Self {
+            last: None,
+            earlier: BTreeMap::new(),
+            turns: FxHashMap::with_hasher(FxBuildHasher),
+            most: 0,
+        }
+    }
+
+    /// The running guard that was added last.
     #[inline(never)]
     pub fn latest(&self) -> Option<&Arc<LiveGuard>> {
         let mut guards = self.last.iter().chain(self.earlier.values().rev());
