@@ -69,6 +69,7 @@ fn metrics() -> String {
         };
         add("steps_total", "", guard.steps);
         add("violations_total", "", guard.violations);
+        add("leak_warnings_total", "", guard.leak_warnings);
         add("leak_bytes_per_step", "", guard.leak_per_step.get());
         for usage in &guard.usage {
             let place = format!(",place=\"{}\"", usage.place);

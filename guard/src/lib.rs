@@ -125,7 +125,7 @@ pub use report::{Leak, Notice, NoticeKind, Report, Site, Stats, Violation};
 /// | `rule` | `"strict"` | Or `"no_leak"`, or `"no_growth"`: see [`Rule`] |
 /// | `warmup` | 1; 0 after a [`warm_up`] | Steps recorded and not judged |
 /// | `threshold` | `"1 MiB"`; `"64 KiB"` under `no_leak` | The least [`Size`] that is large, as text or in bytes |
-/// | `patience` | 1,024 | The step of `no_leak`'s first verdict |
+/// | `patience` | None | Lets `no_leak` fail in mid-run, at this step and each doubling of it. Without it, a leak is a warning until the run ends |
 /// | `spike` | the threshold | `no_growth`'s headroom within a step, or `"off"` |
 /// | `peak` | none | The most that may be in use in one place, under any rule and in the warm-up too |
 /// | `on_violation` | `"panic"` | Or `"warn"`, or `"collect"`: see [`OnViolation`] |

@@ -92,11 +92,16 @@ fn the_server_shows_its_leak_in_its_metrics_and_as_an_event() {
     let events = text
         .lines()
         .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
-    let findings: Vec<_> = events.filter(|event| event["level"] == "ERROR").collect();
+    let findings: Vec<_> = events.filter(|event| event["level"] != "INFO").collect();
     let [finding] = &findings[..] else {
         panic!("{text}")
     };
     let fields = &finding["fields"];
+    assert_eq!(
+        (&finding["level"], &fields["kind"]),
+        (&"WARN".into(), &"growing".into())
+    );
+    assert_eq!(metric(&text, "leak_warnings_total"), 1);
     assert_eq!(
         (&fields["guard"], &fields["check"]),
         (&"embed".into(), &"leak".into())

@@ -1,7 +1,7 @@
 //! The jobs that train a model in candle.
 
 use candle_core::{DType, Device, Tensor};
-use gpu_guard::{Guard, OnViolation, Report, Rule, Source, Watch};
+use gpu_guard::{Guard, NoticeKind, OnViolation, Report, Rule, Source, Watch};
 use gpu_guard_candle::mlp::{Shape, Trainer};
 
 use super::gpu::Workload;
@@ -94,7 +94,10 @@ pub fn after_leak(mode: Mode) -> Outcome {
     };
     (1..LEAK_STARTS).try_for_each(|_| step(mode, false))?;
     (0..LEAKING_STEPS).try_for_each(|_| step(mode, true))?;
-    if guard.as_ref().is_some_and(|it| it.stats().violations == 0) {
+    if guard
+        .as_ref()
+        .is_some_and(|it| it.stats().leak_warnings == 0)
+    {
         return Err(failed("the leak was not named in time"));
     }
     let description =
@@ -104,13 +107,17 @@ pub fn after_leak(mode: Mode) -> Outcome {
 }
 
 fn ensure_leak_is_named(report: &Report) -> Outcome {
-    let blamed = report.violations.first().and_then(|it| it.location());
+    let warning = report
+        .notices
+        .iter()
+        .find(|it| it.kind == NoticeKind::Growing);
     let lines = (1..).zip(include_str!("candle.rs").lines());
     let leaking = lines
         .filter(|(_, line)| line.trim().starts_with("kept.push"))
         .map(|it| it.0)
         .next();
-    match blamed.is_some_and(|frame| frame.line == leaking) {
+    let named = warning.zip(leaking);
+    match named.is_some_and(|(it, line)| it.message.contains(&format!("candle.rs:{line}"))) {
         true => Ok(()),
         false => Err(failed(format!("the leak's line was not named\n{report}"))),
     }

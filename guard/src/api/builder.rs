@@ -61,8 +61,8 @@ impl Builder {
         self
     }
 
-    /// The step of [`Rule::NoLeak`]'s first verdict; the next come at each doubling of it, and the
-    /// last when the guard ends. The default is 1,024, and less than 16 means 16.
+    /// Lets [`Rule::NoLeak`] fail in mid-run: at this step and at each doubling of it. Less than 16 means 16.
+    /// By default it fails only when the guard ends, and warns of leaks from step 1,024 on.
     pub fn patience(mut self, steps: u64) -> Self {
         self.0.rules.patience = Some(steps);
         self

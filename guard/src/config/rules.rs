@@ -6,7 +6,7 @@ use crate::model::{Check, Layer, Memory, Place, Rule, Size, Spike};
 /// second shape; this many is a pile.
 const PILE_OF_GRAPHS: Size = Size::bytes(3);
 
-/// Earlier verdicts would mistake many a filling cache for a leak.
+/// Earlier warnings would mistake many a filling cache for a leak.
 const DEFAULT_PATIENCE: u64 = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub(crate) struct Rules {
     /// `None` is the rule's default.
     pub threshold: Option<Size>,
     pub spike: Spike,
-    /// `None` is the default.
+    /// `None` fails only at the run's end, and warns from the default step on.
     pub patience: Option<u64>,
     /// Whether the driver's blocks are seen only while its totals are under suspicion.
     pub is_adaptive: bool,
@@ -50,7 +50,7 @@ impl Rules {
         }
     }
 
-    /// The step of the leak check's first verdict.
+    /// The step of the leak check's first look.
     pub fn patience(&self) -> u64 {
         self.patience.unwrap_or(DEFAULT_PATIENCE)
     }

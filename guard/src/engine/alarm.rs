@@ -44,7 +44,16 @@ pub(crate) enum Cause {
     Leak {
         span: Span,
         of_total: Option<Verdict>,
+        severity: Severity,
     },
+}
+
+/// What comes of a leak that a look finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Severity {
+    /// The run goes on, and the growth may yet stop.
+    Warning,
+    Violation,
 }
 
 impl Cause {

@@ -7,7 +7,7 @@ use super::schedule::Phase;
 use super::stack_usage::{Footprint, Moments, StackUsage};
 use super::step_map::StepMap;
 use crate::model::{
-    Block, Place, Provenance, SignedBytes, SiteUsage, StackId, StepId, Usage, signed, size,
+    Block, Place, Provenance, SignedBytes, SiteUsage, Size, StackId, StepId, Usage, signed, size,
 };
 
 /// Says where a guard counts a block that one of its steps allocated. The block's free brings it back.
@@ -276,6 +276,16 @@ impl Figures {
 
     pub fn forget_survivors(&mut self) {
         self.stacks.iter_mut().for_each(|it| it.survivors = None);
+    }
+
+    /// Whether the stacks have together passed their highs at earlier looks by `least`. If so, this is a look.
+    pub fn has_gained_since_look(&mut self, least: Size) -> bool {
+        let gain: Size = self.all_survivors().map(Survivors::gain_since_look).sum();
+        if gain >= least {
+            let survivors = self.stacks.iter_mut().flat_map(|it| &mut it.survivors);
+            survivors.for_each(|it| it.note_look());
+        }
+        gain >= least
     }
 
     pub fn all_survivors(&self) -> impl Iterator<Item = &Survivors> {

@@ -70,6 +70,11 @@ impl Floors {
         stands_out.then(|| self.rise.steps_to_name(step, rules))?
     }
 
+    /// The highest floor so far.
+    pub fn record(&self) -> Size {
+        self.record.unwrap_or_default()
+    }
+
     /// Starts counting records anew, and says whether there were any.
     pub fn end_rise(&mut self) -> bool {
         std::mem::take(&mut self.rise).records > 0

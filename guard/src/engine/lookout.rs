@@ -3,9 +3,11 @@
 //! Stacks are taken during a *window* of steps. The verdict on the window's blocks then takes the place
 //! of the totals', which has no line. This is all derived from the readings, so a replay does the same.
 
-use super::alarm::{Alarm, Cause};
+use super::alarm::{Alarm, Cause, Severity};
 use super::floors::Floors;
 use super::judge::Judge;
+use super::looks::Look;
+use super::suspect::{Mark, Suspect};
 use crate::model::{Check, Layer, Reading, StepId};
 
 /// Under `no_growth`, a window lasts this many times as long as the totals took to grow.
@@ -27,10 +29,12 @@ pub(crate) struct Lookout {
     /// No window opens before this step.
     pause_until: StepId,
     has_looked: bool,
+    suspect: Option<Suspect>,
 }
 
 #[derive(Debug)]
 struct Window {
+    opened: Mark,
     last_step: StepId,
     /// The growth of the totals that opened it, which is told if the blocks show none.
     held_back: Vec<Alarm>,
@@ -56,6 +60,8 @@ impl Lookout {
         is_accounted_for: impl Fn() -> bool,
     ) {
         let steps_to_name = self.floors.read(step, readings, judge.rules());
+        let now = self.mark(step);
+        self.suspect.iter_mut().for_each(|it| it.follow(now));
         let of_totals: Vec<_> = alarms.extract_if(.., |it| is_gain_of_totals(it)).collect();
         let is_open = self.window.is_some();
         alarms.retain(|it| match it.cause.check() {
@@ -88,6 +94,11 @@ impl Lookout {
         }
     }
 
+    fn mark(&self, step: StepId) -> Mark {
+        let record = self.floors.record();
+        Mark { step, record }
+    }
+
     fn open(&mut self, step: StepId, steps: u64, judge: &mut Judge, held_back: Vec<Alarm>) {
         let steps = match judge.open_steps().is_empty() {
             true => steps,
@@ -96,6 +107,7 @@ impl Lookout {
         let last_step = StepId(step.0.saturating_add(steps));
         judge.open_window();
         self.window = Some(Window {
+            opened: self.mark(step),
             last_step,
             held_back,
         });
@@ -104,12 +116,20 @@ impl Lookout {
     }
 
     fn close(&mut self, step: StepId, judge: &mut Judge, alarms: &mut Vec<Alarm>, is_named: bool) {
-        let held_back = self.window.take().filter(|_| !is_named);
-        alarms.extend(held_back.into_iter().flat_map(|it| it.held_back));
+        let Some(window) = self.window.take() else {
+            return;
+        };
+        alarms.extend(window.held_back.into_iter().filter(|_| !is_named));
         // A site that gained while the totals stood still only took the place of another.
         if self.floors.end_rise() {
-            let of_window = judge.look_back().into_iter();
-            alarms.extend(of_window.filter(|it| it.place.is_drivers()));
+            let severity = Look::Doubling.severity(judge.rules());
+            let mut of_window = judge.look_back(severity);
+            of_window.retain(|it| it.place.is_drivers());
+            if severity == Severity::Warning && !of_window.is_empty() {
+                let (opened, closed) = (window.opened, self.mark(step));
+                self.suspect = Some(Suspect::new(of_window.clone(), opened, closed));
+            }
+            alarms.extend(of_window);
         }
         let steps = step.0.saturating_sub(self.window_start.unwrap_or(step).0) + 1;
         let pause = steps.saturating_mul(WINDOWS_IN_A_PAUSE).max(step.0);
@@ -121,9 +141,14 @@ impl Lookout {
         alarms.retain(|it| self.window.is_some() || !it.place.is_drivers());
     }
 
-    /// The guard ends: the totals have the last word, unless a window has accounted for them.
+    /// The guard ends. What a window has warned of stands if it goes on, and otherwise the totals have the
+    /// last word, unless a window has accounted for them.
     pub fn finish(&mut self, alarms: &mut Vec<Alarm>, is_accounted_for: bool) {
         self.drop_stale(alarms);
+        if let Some(suspect) = self.suspect.take() {
+            let standing = suspect.last_alarms(alarms);
+            alarms.extend(standing);
+        }
         alarms.retain(|it| !(is_accounted_for && is_gain_of_totals(it)));
         alarms.extend(self.window.take().into_iter().flat_map(|it| it.held_back));
     }

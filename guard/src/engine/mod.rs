@@ -13,12 +13,14 @@ mod floors;
 mod judge;
 pub(crate) mod keepers;
 mod lookout;
+mod looks;
 mod schedule;
 mod stack_usage;
 mod step_map;
+mod suspect;
 
-pub(crate) use alarm::{Alarm, Cause};
-pub(crate) use criterion::{Doubt, Evidence, Shape, Verdict};
+pub(crate) use alarm::{Alarm, Cause, Severity};
+pub(crate) use criterion::{Doubt, Evidence, RECENT_STEPS, Shape, Verdict};
 pub(crate) use figures::BlockKey;
 pub(crate) use judge::Judge;
 pub(crate) use lookout::Lookout;

@@ -59,6 +59,14 @@ pub(crate) struct Span {
 }
 
 impl Span {
+    pub fn first_step(self) -> StepId {
+        StepId(self.origin.saturating_add(1))
+    }
+
+    pub fn last_step(self) -> StepId {
+        self.latest
+    }
+
     pub(super) fn steps(self) -> u64 {
         self.latest.0.saturating_sub(self.origin)
     }

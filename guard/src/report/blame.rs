@@ -33,6 +33,8 @@ pub(crate) struct Blame {
     pub sites: Vec<SiteShare>,
     /// All that the blamed line did, from whichever caller.
     pub(super) same_line: StackUsage,
+    /// How a counter or a gauge leaks, if that is the alarm.
+    pub(super) total: Option<Evidence>,
     /// What gains but may yet stop, the fastest first. A total has no frames.
     pub doubts: Vec<(Doubt, Evidence, Frames)>,
     /// The entries of the suppressions file that take `excused` off the alarm.

@@ -52,6 +52,9 @@ pub struct Stats {
     pub steps: u64,
     /// How often a check has failed.
     pub violations: u64,
+    /// How many leaks `no_leak` has warned of in mid-run, each with a [`NoticeKind::Growing`].
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub leak_warnings: u64,
     /// The bytes in use and the peak, for each device and kind of memory.
     pub usage: Vec<Usage>,
     /// What a verdict of `no_leak` would find to leak in a step, if it came now. Early in a run, that
@@ -94,4 +97,7 @@ pub enum NoticeKind {
     Panicked,
     /// A [`Tracker`](crate::Tracker) was dropped and made anew during the run, which hides a leak across that point.
     TrackerReplaced,
+    /// A site looked like a leak in mid-run under `no_leak`. It is also a violation only if it was still
+    /// gaining when the run ended.
+    Growing,
 }

@@ -12,6 +12,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod violations;
+mod warnings;
 
 #[cfg(test)]
 pub(crate) use cell::MOST_EVENTS;

@@ -1,14 +1,14 @@
-//! From a step's alarms to violations.
+//! From a step's alarms to violations and warnings.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::cell::SessionHandle;
-use crate::engine::{Alarm, Cause};
+use crate::engine::{Alarm, Cause, Severity};
 use crate::model::{Frames, Layer, Memory, Place, Search, Size, Source, Symbols};
 use crate::report::blame::Blame;
-use crate::report::explain::{self, GuardInfo};
+use crate::report::explain::{self, GuardInfo, LeakingSite, Warning};
 use crate::report::keepers::Inquiry;
 use crate::report::sites::Sites;
 use crate::report::{Notice, Violation, ViolationKey};
@@ -25,6 +25,8 @@ pub(crate) enum Repeats {
 pub(crate) struct Review {
     /// The violations that the user is to be told of.
     pub news: Vec<Violation>,
+    /// The leaks that the user is to be warned of.
+    pub warnings: Vec<Warning>,
     /// Where each violation was and which it is, repeats included.
     pub all: Vec<(Place, ViolationKey)>,
 }
@@ -86,12 +88,24 @@ pub(crate) fn review(
             session.judge.reported(alarm);
         }
         session.notices.extend(findings.doubts);
-        for (alarm, violation) in findings.violations {
+        for warning in findings.warnings {
+            session.warnings.add(warning.clone());
+            review.warnings.push(warning);
+        }
+        for (alarm, violation, leaking) in findings.violations {
             if violation.leak.is_some() && session.violations.has_leak(alarm.place, alarm.step) {
                 continue;
             }
             review.all.push((violation.place, violation.key()));
-            if session.violations.add(&violation, alarm) || repeats == Repeats::Tell {
+            let has_new_site = match alarm.cause {
+                Cause::Leak { span, .. } => !session
+                    .warnings
+                    .claim(alarm.place, span, &leaking)
+                    .is_empty(),
+                _ => false,
+            };
+            if session.violations.add(&violation, alarm) || has_new_site || repeats == Repeats::Tell
+            {
                 review.news.push(violation);
             }
         }
@@ -115,7 +129,8 @@ pub(crate) fn leaks_so_far(
 struct Findings<'a> {
     /// The alarms that no suppression excuses, and the violations of those that no other covers.
     standing: Vec<&'a Alarm>,
-    violations: Vec<(&'a Alarm, Violation)>,
+    violations: Vec<(&'a Alarm, Violation, Vec<LeakingSite>)>,
+    warnings: Vec<Warning>,
     doubts: Vec<Notice>,
     /// The entries of the suppressions file that have excused something.
     excusing: Vec<usize>,
@@ -173,30 +188,57 @@ fn examine<'a>(
     let is_whole = |alarm: &&Alarm| !matches!(alarm.cause, Cause::Allocation { .. });
     findings.standing = standing.iter().map(|it| it.0).collect();
     let covering: Vec<_> = findings.standing.iter().copied().filter(is_whole).collect();
-    for (alarm, blame) in standing {
-        if !covering.iter().any(|other| covers(other, alarm)) {
-            let mut violation =
-                explain::violation(&info, alarm, &blame, || (lookups.room)(alarm.place));
-            if let Some(site) = violation.sites.first_mut() {
-                site.source = site.location().and_then(|frame| symbols.source_line(frame));
-            }
-            let is_told = || {
-                repeats == Repeats::Tell
-                    || guard.drained(|it| it.violations.is_repeat(&violation)) == Some(false)
-            };
-            if moment != Moment::Preview
-                && violation.may_have_keepers()
-                && is_told()
-                && let Some(found) =
-                    search(alarm, blame.sites.iter().map(|it| &it.frames).collect())
-            {
-                violation.explain_keepers(found);
-            }
-            findings.violations.push((alarm, violation));
+    for (alarm, mut blame) in standing {
+        // An adaptive guard may end with the leaks of two windows, the later first.
+        let is_same_leak = |it: &Alarm| is_leak(it) && it.place == alarm.place;
+        if covering.iter().any(|other| covers(other, alarm))
+            || (is_leak(alarm) && findings.violations.iter().any(|it| is_same_leak(it.0)))
+        {
+            continue;
         }
+        let explain =
+            |blame: &Blame| explain::violation(&info, alarm, blame, || (lookups.room)(alarm.place));
+        let keepers =
+            |blame: &Blame| search(alarm, blame.sites.iter().map(|it| &it.frames).collect());
+        let leaking = blame.leaking_sites();
+        if let Cause::Leak {
+            span,
+            severity: Severity::Warning,
+            ..
+        } = alarm.cause
+        {
+            let news = guard.drained(|it| it.warnings.claim(alarm.place, span, &leaking))?;
+            blame.narrow_to(&news);
+            if !news.is_empty()
+                && let Some(mut warning) = Warning::new(explain(&blame), &blame)
+            {
+                keepers(&blame)
+                    .into_iter()
+                    .for_each(|found| warning.explain_keepers(found));
+                findings.warnings.push(warning);
+            }
+            continue;
+        }
+        let mut violation = explain(&blame);
+        if let Some(site) = violation.sites.first_mut() {
+            site.source = site.location().and_then(|frame| symbols.source_line(frame));
+        }
+        let is_told = || {
+            repeats == Repeats::Tell
+                || guard.drained(|it| it.violations.is_repeat(&violation)) == Some(false)
+        };
+        if moment != Moment::Preview
+            && violation.may_have_keepers()
+            && is_told()
+            && let Some(found) = keepers(&blame)
+        {
+            violation.explain_keepers(found);
+        }
+        findings.violations.push((alarm, violation, leaking));
     }
     // What leaks on the heap beside a device is mostly the handles of the device's blocks.
-    (findings.violations).sort_by_key(|(_, it)| it.leak.is_some() && it.place == Place::HEAP);
+    (findings.violations).sort_by_key(|(_, it, _)| it.leak.is_some() && it.place == Place::HEAP);
+    (findings.warnings).sort_by_key(|it| it.finding.place == Place::HEAP);
     // Beside a leak, the doubts are mostly its own smaller parts.
     if findings.standing.is_empty() && moment == Moment::End {
         for (alarm, blame) in in_doubt {
@@ -208,12 +250,15 @@ fn examine<'a>(
     Some(findings)
 }
 
+fn is_leak(alarm: &Alarm) -> bool {
+    matches!(alarm.cause, Cause::Leak { .. })
+}
+
 /// Whether `other` says all that `alarm` would: growth comes before the spike that it causes, and
 /// blocks with stacks before a total that holds the same blocks.
 fn covers(other: &Alarm, alarm: &Alarm) -> bool {
     let is_growth = |alarm: &Alarm| matches!(alarm.cause, Cause::Growth { .. });
     let is_spike = |alarm: &Alarm| matches!(alarm.cause, Cause::Spike { .. });
-    let is_leak = |alarm: &Alarm| matches!(alarm.cause, Cause::Leak { .. });
     let as_telling = match alarm.cause {
         Cause::Peak { .. } => matches!(other.cause, Cause::Peak { .. }),
         _ => is_growth(other) || is_leak(other) || (is_spike(other) && is_spike(alarm)),

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::allowances::Allowances;
 use super::event::Event;
 use super::violations::Violations;
+use super::warnings::Warnings;
 use crate::config::{Rules, Suppressions};
-use crate::engine::{Alarm, Cause, Judge, Lookout};
+use crate::engine::{Alarm, Cause, Judge, Lookout, Severity};
 use crate::model::{
     Check, Ending, Exemption, Layer, Place, Reach, Reading, Role, Size, Source, StepId, Symbols,
 };
@@ -23,6 +24,7 @@ pub(crate) struct Session {
     pub allowances: Allowances,
     pub(super) lookout: Option<Lookout>,
     pub(super) violations: Violations,
+    pub(super) warnings: Warnings,
     /// Whether growth is being reviewed that a suppression may yet excuse.
     pub(super) is_reviewing_growth: bool,
 }
@@ -46,6 +48,7 @@ impl Session {
             reach: Reach::default(),
             notices: Vec::new(),
             violations: Violations::default(),
+            warnings: Warnings::default(),
             is_reviewing_growth: false,
             allowances: Default::default(),
         }
@@ -71,7 +74,10 @@ impl Session {
             Event::Rearmed => judge.rearm(),
             Event::Watching(sources) => self.watched = sources.to_vec(),
             Event::Noticed(notice) => self.notices.push(notice.clone()),
-            Event::Searched(step, place, found) => self.violations.add_keepers(step, place, found),
+            Event::Searched(step, place, found) => {
+                self.violations.add_keepers(step, place, found);
+                self.warnings.add_keepers(step, place, found);
+            }
         }
         Vec::new()
     }
@@ -108,7 +114,9 @@ impl Session {
             self.claim_growth(&mut alarms);
         }
         if let Some(lookout) = self.lookout.as_mut().filter(|_| ending == Ending::Ended) {
-            let is_accounted_for = || self.violations.accounts_for_the_driver();
+            let is_accounted_for = || {
+                self.violations.accounts_for_the_driver() || self.warnings.account_for_the_driver()
+            };
             lookout.step_ended(
                 (step, readings),
                 &mut self.judge,
@@ -127,7 +135,7 @@ impl Session {
 
     /// The alarms of the run as a whole, for a guard that carries on.
     pub(super) fn alarms_so_far(&mut self) -> Vec<Alarm> {
-        let mut alarms = self.judge.look_back();
+        let mut alarms = self.judge.look_back(Severity::Violation);
         self.lookout
             .iter()
             .for_each(|it| it.drop_stale(&mut alarms));
@@ -136,7 +144,7 @@ impl Session {
 
     /// The same for a guard that ends.
     pub fn last_alarms(&mut self) -> Vec<Alarm> {
-        let mut alarms = self.judge.look_back();
+        let mut alarms = self.judge.look_back(Severity::Violation);
         if let Some(lookout) = &mut self.lookout {
             lookout.finish(&mut alarms, self.violations.accounts_for_the_driver());
         }
@@ -152,6 +160,7 @@ impl Session {
             name: self.name.clone(),
             steps: self.judge.ended_steps(),
             violations: self.violations.count(),
+            leak_warnings: self.warnings.count(),
             usage,
             leak_per_step: Size::ZERO,
         }
@@ -185,6 +194,7 @@ impl Session {
         symbols: &dyn Symbols,
     ) -> Report {
         let (name, mut judge) = (self.name, self.judge);
+        self.notices.extend(self.warnings.notices());
         self.notices
             .extend(self.violations.unused(&self.suppressions));
         let violations = self.violations.into_violations();

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use fastrand::Rng;
-use gpu_guard::{Check, Memory, Violation, guarded, steady_state};
+use gpu_guard::{Check, Memory, NoticeKind, Violation, guarded, steady_state};
 use gpu_guard_tests::verdict::*;
 
 use crate::{Buffer, Device};
@@ -24,6 +24,9 @@ cases!(
     the_twenty_sites_of_a_kept_graph_make_one_report,
     workers_keep_memory_between_the_steps,
 );
+
+/// A leak in a run of this many steps is warned of on the way.
+const FIRST_LOOK: u64 = 1024;
 
 /// The one leak that `run` panics with, which must be at the marked line and of about this rate.
 #[track_caller]
@@ -53,7 +56,9 @@ fn leak_of<R>(mark: &str, bytes_per_step: usize, run: impl FnOnce() -> R) -> Vio
         leak.steps_until_full.is_some(),
         Device::MEMORY == Memory::Device
     );
-    assert!(report.notices.is_empty(), "{report}");
+    let notices: Vec<_> = report.notices.iter().map(|it| it.kind).collect();
+    let warning = (report.steps >= FIRST_LOOK).then_some(NoticeKind::Growing);
+    assert_eq!(notices, warning.as_slice(), "{report}");
     assert!(!panic.contains("tensor"), "nothing here is one");
     violation.clone()
 }
@@ -250,7 +255,7 @@ fn a_leak_starts_late(device: &Device) {
             }
         }
     });
-    assert_eq!(violation.step, 2048, "the first doubling of `patience`");
+    assert_eq!(violation.step, 3000, "it fails only at the end");
     assert!(violation.leak.unwrap().since_step.abs_diff(1201) <= 64);
 }
 

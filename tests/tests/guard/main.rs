@@ -25,6 +25,7 @@ mod functions;
 mod heap;
 mod hosts;
 mod isolation;
+mod leak_timing;
 mod loops;
 mod meters;
 mod no_leak;

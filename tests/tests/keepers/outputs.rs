@@ -61,3 +61,21 @@ fn a_leak_at_the_guards_end() {
 fn growth_at_a_steps_end() {
     assert_replays(Rule::NoGrowth, 6);
 }
+
+#[test]
+fn a_warning_in_mid_run() {
+    let traces = tempfile::tempdir().unwrap();
+    let ran = in_child(&[ON, ("GPU_GUARD_TRACE", text(traces.path()))], || {
+        let (guard, mut kept) = (collecting(Rule::NoLeak).build(), Vec::new());
+        for _ in 0..1024 {
+            guard.step(|| kept.push(vec![1u8; 4 * KIB]));
+        }
+    });
+    let first = ran.stderr.lines().next().unwrap();
+    let warning = first.strip_prefix("gpu-guard: warning: ").unwrap();
+    assert_says(
+        &warning,
+        &["has gained 4.00 KiB", "keeps something from each"],
+    );
+    assert_says(&report(traces.path(), &[]).stdout, &[warning]);
+}

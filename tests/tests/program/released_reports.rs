@@ -97,6 +97,6 @@ fn the_stored_words_keep_their_spelling() {
         Memory: "device pinned managed heap",
         KeeperKind: "collection cycle forgotten chain",
         NoticeKind: "no_steady_step nothing_watched unjudged_thread no_cupti unused_suppression",
-        NoticeKind: "possible_leak over_allowance panicked tracker_replaced",
+        NoticeKind: "possible_leak over_allowance panicked tracker_replaced growing",
     }
 }

@@ -356,6 +356,24 @@ fn leaks_across_epochs_and_between_steps_beside_an_allowance() {
     assert_eq!((under_no_growth.code, &*under_no_growth.stderr), (0, ""));
 }
 
+#[test]
+fn warnings_of_a_cache_that_fills_and_of_a_late_leak() {
+    let recorded = replays_alike(&["leak"], || {
+        let (guard, mut kept) = (collecting(Rule::NoLeak).build(), Vec::with_capacity(5000));
+        for step in 1..=13_000 {
+            guard.step(|| match step {
+                ..=1500 => kept.push(block!(8 * KIB)),
+                11_000.. => kept.push(block!(16 * KIB)),
+                _ => {}
+            });
+        }
+        vec![guard.finish()]
+    });
+    let warnings = ["has gained 8.00 KiB a step", "to 1024)", "to 12288)"];
+    assert_says(&recorded.ran.stderr, &warnings);
+    assert_says(&report(recorded.file(), &[]).stdout, &warnings);
+}
+
 /// Rewrites a trace as if all its frames were that library's, and drops what the live guard said.
 fn move_into_library(trace: impl AsRef<std::path::Path>, library: &str) {
     let mut lines = Vec::new();

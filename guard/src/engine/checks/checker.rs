@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use dyn_clone::DynClone;
 
 use crate::config::Rules;
-use crate::engine::alarm::Cause;
+use crate::engine::alarm::{Cause, Severity};
 use crate::engine::figures::{BlockKey, Figures, StepFigures};
 use crate::engine::schedule::{Phase, Span};
 use crate::model::{Block, Check, Reading, SignedBytes, StepId};
@@ -35,8 +35,14 @@ pub(in crate::engine) trait Checker: DynClone + Debug + Send {
         None
     }
 
-    /// What the run as a whole may have broken. This is asked at `patience`, each doubling and the end.
-    fn look_back(&self, _span: Span, _figures: &Figures, _rules: &Rules) -> Option<Cause> {
+    /// What the run as a whole may have broken. This is asked at each look in mid-run, and at the end.
+    fn look_back(
+        &self,
+        _span: Span,
+        _severity: Severity,
+        _figures: &Figures,
+        _rules: &Rules,
+    ) -> Option<Cause> {
         None
     }
 

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Allocated, Checker, StepEnd};
 use crate::config::Rules;
-use crate::engine::alarm::Cause;
+use crate::engine::alarm::{Cause, Severity};
 use crate::engine::criterion::{Kept, Level, SET_UP_STEPS, Seen, Survivors, Verdict};
 use crate::engine::figures::{BlockKey, Figures, StepFigures};
 use crate::engine::schedule::Span;
@@ -123,14 +123,24 @@ impl Checker for Leak {
         None
     }
 
-    fn look_back(&self, span: Span, figures: &Figures, rules: &Rules) -> Option<Cause> {
+    fn look_back(
+        &self,
+        span: Span,
+        severity: Severity,
+        figures: &Figures,
+        rules: &Rules,
+    ) -> Option<Cause> {
         let least = rules.large(figures.place);
         let of_total = self.total.as_ref().map(|it| it.verdict(span, least));
         let is_worth_a_look = match of_total {
             Some(verdict) => verdict != Verdict::Healthy,
             None => figures.all_survivors().map(Survivors::bytes).sum::<Size>() >= least,
         };
-        is_worth_a_look.then_some(Cause::Leak { span, of_total })
+        is_worth_a_look.then_some(Cause::Leak {
+            span,
+            of_total,
+            severity,
+        })
     }
 
     /// It has no baseline to take again, and to forget its past would hide a leak across epochs.

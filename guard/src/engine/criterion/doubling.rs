@@ -1,8 +1,9 @@
 //! A `Vec` that is filled at a steady rate: each block is twice the last, and lasts twice as long.
 
+use super::bucket::Period;
 use super::evidence::{Evidence, Shape, Verdict};
-use super::history::{Birth, History, Period};
-use super::trend::LEAST_SHARE_OF_RUN;
+use super::history::{Birth, History};
+use super::trend;
 
 /// Collections grow by half or double. Smaller factors come often enough for the level's test.
 const FACTORS: std::ops::RangeInclusive<f64> = 1.4..=2.2;
@@ -17,7 +18,8 @@ const RATE_SPREAD: f64 = 1.6;
 /// two blocks in the same time, which alone makes a spread of 2.
 const EARLY_RATE_SPREAD: f64 = 2.5;
 
-/// It has found its size once a block has lasted this many times as long as its rate predicts.
+/// It has found its size once a block has lasted this many times as long as its rate predicts. One whose
+/// rate has varied less than that is given less: the square of its own spread.
 const OVERDUE: f64 = 1.25;
 
 /// Four blocks give three intervals, which is the fewest that can show a pattern.
@@ -54,14 +56,15 @@ fn evidence(births: &Chain, periods: &[Period], steps: u64) -> Option<Evidence> 
     let factor = last.bytes as f64 / previous.bytes as f64;
     let room = |birth: Birth| birth.bytes as f64 * (1.0 - 1.0 / factor);
     let rate = |pair: &[Birth]| room(pair[0]) / (pair[1].step - pair[0].step) as f64;
-    let fills_steadily = spread(births[1..].windows(2).map(rate)) <= RATE_SPREAD
-        && spread(births.windows(2).map(rate)) <= EARLY_RATE_SPREAD;
+    let rate_spread = spread(births.windows(2).map(rate));
+    let fills_steadily =
+        spread(births[1..].windows(2).map(rate)) <= RATE_SPREAD && rate_spread <= EARLY_RATE_SPREAD;
     let bytes_per_step = rate(&[previous, last]);
     let age = steps.saturating_sub(last.step) as f64;
-    let is_filling = age <= OVERDUE * room(last) / bytes_per_step;
+    let is_filling = age <= OVERDUE.min(rate_spread.powi(2)) * room(last) / bytes_per_step;
 
     let duration = age + previous.bytes as f64 / bytes_per_step;
-    let is_long = duration >= LEAST_SHARE_OF_RUN * steps as f64;
+    let is_long = trend::is_long(duration, periods);
 
     // One that is made afresh in each epoch has been this large before.
     let mut earlier = periods.iter().filter(|period| period.end < last.step);

@@ -1,14 +1,16 @@
 //! What a call stack or a total has held over a run, in bounded memory.
 //!
 //! The run is cut into equal buckets of steps, which are joined in pairs whenever they run out.
+//! A long run also keeps its latest steps in finer ones.
 //! Every number is a sum, a least or a greatest, so neither the order of the events nor the way
 //! that they are split between merged histories changes the result. Sums wrap, which keeps them
 //! exact whenever the true number fits, and harmless when a damaged trace makes it absurd.
 
-use super::trend::SET_UP_STEPS;
+use std::borrow::Cow;
 
-/// A long run fills half of these or more, so a bucket is at most 1/32 of it. They take 2 KiB.
-const BUCKETS: usize = 64;
+use super::bucket::{self, BUCKETS, Bucket, Period};
+use super::recent::{self, Recent};
+use super::trend::SET_UP_STEPS;
 
 /// Enough to hold the last four blocks of each of two `Vec`s that one line extends.
 const RECENT_BIRTHS: usize = 8;
@@ -19,6 +21,8 @@ pub struct History {
     /// A bucket spans two to this power of steps.
     scale: u32,
     buckets: Vec<Bucket>,
+    /// The latest steps, at each of the finer scales that the run has outgrown.
+    recent: Vec<Recent>,
     /// The latest steps that kept something, oldest first.
     recent_births: Vec<Birth>,
     first_birth: Option<u64>,
@@ -33,30 +37,11 @@ pub struct Birth {
     pub bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct Bucket {
-    /// What these steps kept, less what they freed.
-    net_bytes: i64,
-    net_blocks: i32,
-    /// The sum of each change in bytes times its step, from which the mean level follows.
-    moment: i64,
-    /// What these steps kept that is still live.
-    surviving_bytes: i64,
-    surviving_blocks: i32,
-}
-
-/// A stretch of the run: the steps after `start`, up to and including `end`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Period {
-    pub start: u64,
-    pub end: u64,
-    /// The mean of the bytes that were live at its steps' ends.
-    pub mean_bytes: f64,
-    /// The blocks that were live at its end.
-    pub live_blocks: u64,
-    /// What it kept that is still live.
-    pub surviving_bytes: u64,
-    pub surviving_blocks: u64,
+/// A run as the criterion sees it. Only the last of any periods may be shorter than the others.
+pub struct Periods {
+    pub whole: Vec<Period>,
+    /// The latest steps of a long run, the longest stretch first.
+    pub recent: Vec<Vec<Period>>,
 }
 
 impl History {
@@ -66,8 +51,8 @@ impl History {
             return;
         }
         let step = step.max(1);
-        self.change_level(step, bytes as i64, blocks as i32);
-        self.change_survivors(step, bytes as i64, blocks as i32);
+        let level = Bucket::of_level(step, bytes as i64, blocks as i32);
+        self.add(step, level.with_survivors(bytes as i64, blocks as i32));
         self.note_birth(Birth { step, bytes });
         self.first_birth = Some(self.first_birth.map_or(step, |first| first.min(step)));
     }
@@ -77,20 +62,27 @@ impl History {
         let born = born.max(1);
         let step = step.max(born);
         let change = (bytes as i64).wrapping_neg();
-        self.change_level(step, change, -1);
-        self.change_survivors(born, change, -1);
+        self.add(step, Bucket::of_level(step, change, -1));
+        self.add(born, Bucket::default().with_survivors(change, -1));
         self.freed_blocks = self.freed_blocks.saturating_add(1);
         self.longest_life = self.longest_life.max(step - born);
     }
 
     /// Adds another stack's events, as if they had been recorded here.
     pub fn merge(&mut self, other: &Self) {
+        let mut other = Cow::Borrowed(other);
         while self.scale < other.scale {
             self.join_pairs();
+        }
+        while other.scale < self.scale {
+            other.to_mut().join_pairs();
         }
         for (index, bucket) in other.buckets.iter().enumerate() {
             let first_step = ((index as u64) << other.scale) + 1;
             self.bucket(first_step).add(bucket);
+        }
+        for (recent, others) in self.recent.iter_mut().zip(&other.recent) {
+            recent.merge(others);
         }
         for &birth in &other.recent_births {
             self.note_birth(birth);
@@ -100,33 +92,15 @@ impl History {
         self.longest_life = self.longest_life.max(other.longest_life);
     }
 
-    /// The first `steps` steps, as periods of which only the last may be shorter than the others.
-    pub(super) fn periods(&self, steps: u64) -> Vec<Period> {
-        let mut whole = self.clone();
-        whole.bucket(steps.max(1));
-        let mut periods = Vec::new();
-        let (mut start, mut bytes, mut blocks) = (0u64, 0i64, 0i64);
-        for bucket in &whole.buckets {
-            if start >= steps {
-                break;
-            }
-            let end = start.saturating_add(1 << whole.scale).min(steps);
-            // A change at step `s` counts at the ends of `end + 1 - s` of the period's steps.
-            let after_end = (end as i64).wrapping_add(1);
-            let added = (bucket.net_bytes.wrapping_mul(after_end)).wrapping_sub(bucket.moment);
-            blocks += i64::from(bucket.net_blocks);
-            periods.push(Period {
-                start,
-                end,
-                mean_bytes: bytes as f64 + added as f64 / (end - start) as f64,
-                live_blocks: blocks.max(0) as u64,
-                surviving_bytes: bucket.surviving_bytes.max(0) as u64,
-                surviving_blocks: bucket.surviving_blocks.max(0) as u64,
-            });
-            bytes = bytes.wrapping_add(bucket.net_bytes);
-            start = end;
+    /// The first `steps` steps.
+    pub(super) fn periods(&self, steps: u64) -> Periods {
+        let mut run = self.clone();
+        run.add(steps.max(1), Bucket::default());
+        let recent = run.recent.iter().rev();
+        Periods {
+            whole: bucket::periods(run.buckets.iter(), (0, steps), run.scale, &run.buckets),
+            recent: recent.map(|it| it.periods(steps, &run.buckets)).collect(),
         }
-        periods
     }
 
     pub(super) fn recent_births(&self) -> &[Birth] {
@@ -147,21 +121,11 @@ impl History {
         self.longest_life
     }
 
-    fn change_level(&mut self, step: u64, bytes: i64, blocks: i32) {
-        self.bucket(step).add(&Bucket {
-            net_bytes: bytes,
-            net_blocks: blocks,
-            moment: bytes.wrapping_mul(step as i64),
-            ..Bucket::default()
-        });
-    }
-
-    fn change_survivors(&mut self, born: u64, bytes: i64, blocks: i32) {
-        self.bucket(born).add(&Bucket {
-            surviving_bytes: bytes,
-            surviving_blocks: blocks,
-            ..Bucket::default()
-        });
+    fn add(&mut self, step: u64, change: Bucket) {
+        self.bucket(step).add(&change);
+        for recent in &mut self.recent {
+            recent.add(step, &change);
+        }
     }
 
     fn note_birth(&mut self, birth: Birth) {
@@ -192,6 +156,9 @@ impl History {
     }
 
     fn join_pairs(&mut self) {
+        if recent::SCALES.contains(&self.scale) {
+            self.recent.push(Recent::new(self.scale, &self.buckets));
+        }
         for index in 1..self.buckets.len() {
             let bucket = std::mem::take(&mut self.buckets[index]);
             self.buckets[index / 2].add(&bucket);
@@ -204,17 +171,26 @@ impl History {
     pub(super) fn memory(&self) -> usize {
         size_of::<Self>()
             + self.buckets.capacity() * size_of::<Bucket>()
+            + self.recent.capacity() * size_of::<Recent>()
+            + self.recent.len() * BUCKETS * size_of::<Bucket>()
             + self.recent_births.capacity() * size_of::<Birth>()
     }
 }
 
-impl Bucket {
-    fn add(&mut self, other: &Self) {
-        self.net_bytes = self.net_bytes.wrapping_add(other.net_bytes);
-        self.net_blocks = self.net_blocks.wrapping_add(other.net_blocks);
-        self.moment = self.moment.wrapping_add(other.moment);
-        self.surviving_bytes = self.surviving_bytes.wrapping_add(other.surviving_bytes);
-        self.surviving_blocks = self.surviving_blocks.wrapping_add(other.surviving_blocks);
+/// How far a level has been below its highest.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Falls {
+    highest: u64,
+    pub deepest: u64,
+}
+
+impl Falls {
+    /// Records the level at the end of `step`. The set-up is left out.
+    pub fn note(&mut self, step: u64, bytes: u64) {
+        if step > SET_UP_STEPS {
+            self.highest = self.highest.max(bytes);
+            self.deepest = self.deepest.max(self.highest - bytes);
+        }
     }
 }
 
@@ -224,9 +200,7 @@ pub struct Total {
     /// The level, counted from the first reading.
     changes: History,
     last: Option<u64>,
-    /// The highest reading since the set-up, and the furthest that a later one was below it.
-    highest: u64,
-    deepest_fall: u64,
+    falls: Falls,
 }
 
 impl Total {
@@ -234,18 +208,16 @@ impl Total {
     pub fn read(&mut self, step: u64, bytes: u64) {
         let before = self.last.replace(bytes).unwrap_or(bytes);
         let change = bytes.wrapping_sub(before) as i64;
-        self.changes.change_level(step.max(1), change, 0);
-        if step > SET_UP_STEPS {
-            self.highest = self.highest.max(bytes);
-            self.deepest_fall = self.deepest_fall.max(self.highest - bytes);
-        }
+        let step = step.max(1);
+        self.changes.add(step, Bucket::of_level(step, change, 0));
+        self.falls.note(step, bytes);
     }
 
     pub(super) fn deepest_fall(&self) -> u64 {
-        self.deepest_fall
+        self.falls.deepest
     }
 
-    pub(super) fn periods(&self, steps: u64) -> Vec<Period> {
+    pub(super) fn periods(&self, steps: u64) -> Periods {
         self.changes.periods(steps)
     }
 }

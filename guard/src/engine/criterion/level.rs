@@ -4,9 +4,10 @@
 //! part's mean be above the last by a like amount. Means smooth out noise and saw-teeth. A step, a
 //! plateau or a random walk leaves some parts with no gain.
 
+use super::bucket::Period;
 use super::evidence::{Doubt, Evidence, Shape, Verdict};
-use super::history::{History, Period};
-use super::trend::{self, LEAST_SHARE_OF_RUN, SET_UP_STEPS};
+use super::history::History;
+use super::trend::{self, SET_UP_STEPS};
 
 /// With fewer parts a random walk often rises in all. With more, a leak of each epoch skips some.
 const PARTS: usize = 8;
@@ -22,12 +23,12 @@ const LEAST_STEADINESS: f64 = 5.0;
 const STAIRCASE_STEADINESS: f64 = 8.0;
 
 /// A stretch has all but stopped if it gains less than this share of the usual gain.
-const NEGLIGIBLE: f64 = 0.25;
+pub const NEGLIGIBLE: f64 = 0.25;
 
 /// A level that has fallen before may fall again, as a cache does at the end of a long request.
 /// The rise is in doubt from this many times the deepest earlier fall, and a leak from the next.
 const FALLS_FOR_DOUBT: f64 = 4.0;
-const FALLS_FOR_LEAK: f64 = 8.0;
+pub const FALLS_FOR_LEAK: f64 = 8.0;
 
 /// A cycle that nearly fits the periods is hidden in their means, but makes them drift by up to
 /// about a sixteenth of its swing. A rise must be more than the swing divided by this.
@@ -47,10 +48,10 @@ pub struct Rise<'a> {
 
 impl<'a> Rise<'a> {
     /// `swing` is about how far the level may go up and down within one period.
-    pub fn find(all: &'a [Period], steps: u64, least_gain: u64, swing: u64) -> Option<Self> {
+    pub fn find(judged: &'a [Period], steps: u64, least_gain: u64, swing: u64) -> Option<Self> {
         let least_gain = least_gain.max(swing / SWING_FOR_EACH_BYTE);
-        let all = &all[all.partition_point(|period| period.start < SET_UP_STEPS)..];
-        let rise_from = |onset| Self::from_period(all, onset, steps, least_gain);
+        let all = &judged[judged.partition_point(|period| period.start < SET_UP_STEPS)..];
+        let rise_from = |onset| Self::from_period(all, onset, judged, least_gain);
         let likeliest = rise_from(onset(all, steps)?);
         // Noise may mislead the fit, so the whole run is tried too.
         let whole = rise_from(0);
@@ -60,12 +61,18 @@ impl<'a> Rise<'a> {
         rises.find(|rise| rise.doubt.is_none()).or(likeliest)
     }
 
-    fn from_period(all: &'a [Period], onset: usize, steps: u64, least_gain: u64) -> Option<Self> {
+    /// `all` is what follows the set-up in `judged`.
+    fn from_period(
+        all: &'a [Period],
+        onset: usize,
+        judged: &[Period],
+        least_gain: u64,
+    ) -> Option<Self> {
         if all.len() - onset < PARTS {
             return None;
         }
         let periods = &all[onset..];
-        let duration = (steps - periods[0].start) as f64;
+        let duration = (periods[periods.len() - 1].end - periods[0].start) as f64;
 
         let gains = gains_of_parts(periods);
         let mean_gain = mean(&gains);
@@ -91,13 +98,13 @@ impl<'a> Rise<'a> {
         } else if steadiness(&gains) < LEAST_STEADINESS {
             return None;
         } else {
-            let is_long = duration >= LEAST_SHARE_OF_RUN * steps as f64;
+            let is_long = trend::is_long(duration, judged);
             let is_sure = is_dense || steadiness(&gains) >= STAIRCASE_STEADINESS;
             (!is_long || !is_sure || bytes < FALLS_FOR_LEAK * fall).then_some(Doubt::Sparse)
         };
         Some(Self {
             periods,
-            since_step: if onset == 0 { 1 } else { periods[0].start + 1 },
+            since_step: if onset == 0 { judged[0] } else { periods[0] }.start + 1,
             bytes,
             is_dense,
             doubt,

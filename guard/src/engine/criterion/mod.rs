@@ -5,18 +5,25 @@
 //! - `pile` asks when the blocks that are never freed were born.
 //! - `doubling` knows a growing `Vec`, which gains too seldom for the others.
 //! - `level` asks only whether the bytes held keep rising, so it serves for totals too.
+//!
+//! They judge the whole run. If that shows no leak, they judge its latest steps, for growth that is new.
 
+mod bucket;
 mod doubling;
 mod evidence;
 mod history;
 mod level;
 mod pile;
+mod recent;
 mod survivors;
 mod total;
 mod trend;
 
+use bucket::Period;
 pub(crate) use evidence::{Doubt, Evidence, Shape, Verdict};
-use history::{History, Total};
+use history::{History, Periods, Total};
+pub(super) use level::NEGLIGIBLE;
+pub(crate) use recent::RECENT_STEPS;
 pub(super) use survivors::{Kept, Seen, Survivors};
 pub(super) use total::Level;
 pub(super) use trend::SET_UP_STEPS;
@@ -24,24 +31,27 @@ pub(super) use trend::SET_UP_STEPS;
 /// A run of fewer steps is too short to judge, and is always healthy.
 pub const LEAST_STEPS: u64 = 16;
 
-/// Judges a site after `steps` steps. A gain of less than `least_gain` bytes is healthy.
-fn judge(history: &History, steps: u64, least_gain: u64) -> Verdict {
+/// Judges a site after `steps` steps. A gain of less than `least_gain` bytes is healthy. `fall` is the
+/// furthest that its level has been below its highest.
+fn judge(history: &History, fall: u64, steps: u64, least_gain: u64) -> Verdict {
     if steps < LEAST_STEPS {
         return Verdict::Healthy;
     }
     let periods = history.periods(steps);
-    let mut verdict = pile::judge(history, &periods, steps, least_gain);
-    // Where nothing was freed, the pile is the whole story.
-    if history.freed_blocks() > 0 {
-        verdict = verdict.or_graver(doubling::judge(history, &periods, steps, least_gain));
-        // A site's level cannot fall below nothing, so its height bounds its usual swing.
-        let swing = periods.iter().map(|period| period.mean_bytes as u64).max();
-        if let Some(rise) = level::Rise::find(&periods, steps, least_gain, swing.unwrap_or(0)) {
-            let (shape, blocks) = rise.shape_of_blocks(history);
-            verdict = verdict.or_graver(rise.verdict(shape, blocks));
+    whole_or_recent(&periods, fall, least_gain, |periods, least_rise| {
+        let mut verdict = pile::judge(history, periods, steps, least_gain);
+        // Where nothing was freed, the pile is the whole story.
+        if history.freed_blocks() > 0 {
+            verdict = verdict.or_graver(doubling::judge(history, periods, steps, least_rise));
+            // A site's level cannot fall below nothing, so its height bounds its usual swing.
+            let swing = periods.iter().map(|period| period.mean_bytes as u64).max();
+            if let Some(rise) = level::Rise::find(periods, steps, least_rise, swing.unwrap_or(0)) {
+                let (shape, blocks) = rise.shape_of_blocks(history);
+                verdict = verdict.or_graver(rise.verdict(shape, blocks));
+            }
         }
-    }
-    verdict
+        verdict
+    })
 }
 
 /// Judges a counter or a gauge as one site.
@@ -49,13 +59,33 @@ fn judge_total(total: &Total, steps: u64, least_gain: u64) -> Verdict {
     if steps < LEAST_STEPS {
         return Verdict::Healthy;
     }
-    level::Rise::find(
-        &total.periods(steps),
-        steps,
-        least_gain,
-        total.deepest_fall(),
-    )
-    .map_or(Verdict::Healthy, |rise| rise.verdict(Shape::TotalRises, 0))
+    let (periods, fall) = (total.periods(steps), total.deepest_fall());
+    whole_or_recent(&periods, fall, least_gain, |periods, least_rise| {
+        level::Rise::find(periods, steps, least_rise, fall)
+            .map_or(Verdict::Healthy, |rise| rise.verdict(Shape::TotalRises, 0))
+    })
+}
+
+/// The verdict on the whole run, unless only its latest steps show a leak. `judge` is given some
+/// periods, and the least that a level must rise in them.
+fn whole_or_recent(
+    Periods { whole, recent }: &Periods,
+    fall: u64,
+    least_gain: u64,
+    judge: impl Fn(&[Period], u64) -> Verdict,
+) -> Verdict {
+    let of_whole = judge(whole, least_gain);
+    if matches!(of_whole, Verdict::Leak(_)) {
+        return of_whole;
+    }
+    // The latest steps may show only the rising part of a long cycle.
+    let least_rise = least_gain.max((level::FALLS_FOR_LEAK * fall as f64) as u64);
+    let is_new_leak = |verdict: &Verdict| match verdict {
+        Verdict::Leak(gain) => trend::is_new(gain.since_step, gain.bytes_per_step, whole),
+        _ => false,
+    };
+    let mut of_recent = recent.iter().map(|periods| judge(periods, least_rise));
+    of_recent.find(is_new_leak).unwrap_or(of_whole)
 }
 
 #[cfg(test)]

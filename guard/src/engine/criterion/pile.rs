@@ -4,9 +4,10 @@
 //! over and a list that is reset in each epoch have no pile. A *gain* is a period in which some of
 //! those blocks were born, however many: one kept graph is one gain.
 
+use super::bucket::Period;
 use super::evidence::{Doubt, Evidence, Shape, Verdict};
-use super::history::{History, Period};
-use super::trend::{self, LEAST_SHARE_OF_RUN, SET_UP_STEPS};
+use super::history::History;
+use super::trend::{self, SET_UP_STEPS};
 
 /// A block is overdue at this many times the greatest age at which the site has freed one.
 const OVERDUE: u64 = 2;
@@ -44,7 +45,7 @@ pub fn judge(history: &History, periods: &[Period], steps: u64, least_gain: u64)
     let overdue = &periods[..periods.partition_point(|period| period.end <= last_overdue)];
     let judge_from = |first: usize| {
         Pile::new(&overdue[first..]).map_or(Verdict::Healthy, |pile| {
-            pile.verdict(history, steps, least_gain)
+            pile.verdict(history, periods, least_gain)
         })
     };
     match after_long_pause(overdue) {
@@ -107,7 +108,7 @@ impl<'a> Pile<'a> {
         })
     }
 
-    fn verdict(&self, history: &History, steps: u64, least_gain: u64) -> Verdict {
+    fn verdict(&self, history: &History, judged: &[Period], least_gain: u64) -> Verdict {
         let evidence = self.evidence(history);
         if evidence.bytes < least_gain || trend::has_stopped(&self.gains, self.periods.len()) {
             return Verdict::Healthy;
@@ -132,7 +133,7 @@ impl<'a> Pile<'a> {
             (false, false) => RANDOM_GAINS,
             (false, true) => CACHE_LIKE_GAINS,
         };
-        let is_long = steps_in(self.periods) as f64 >= LEAST_SHARE_OF_RUN * steps as f64;
+        let is_long = trend::is_long(steps_in(self.periods) as f64, judged);
         if is_long && self.gains.len() - self.set_up >= needed {
             Verdict::Leak(evidence)
         } else if may_be_a_cache {
@@ -174,11 +175,16 @@ impl<'a> Pile<'a> {
     fn evidence(&self, history: &History) -> Evidence {
         let counted = self.after_set_up();
         let bytes = sum(counted, |period| period.surviving_bytes);
+        // One that gains in every period began with its first block, wherever in the period that was.
+        let idle = match self.gains[0] {
+            0 => (history.first_birth() - 1).saturating_sub(counted[0].start),
+            _ => 0,
+        };
         Evidence {
             shape: Shape::BlocksPileUp,
             bytes,
             blocks: sum(counted, |period| period.surviving_blocks),
-            bytes_per_step: bytes as f64 / steps_in(counted) as f64,
+            bytes_per_step: bytes as f64 / steps_in(counted).saturating_sub(idle).max(1) as f64,
             since_step: (self.periods[self.gains[0]].start + 1).max(history.first_birth()),
         }
     }

@@ -1,7 +1,7 @@
 //! The blocks of one stack, or of one site, that outlived the steps that made them.
 
 use super::evidence::Verdict;
-use super::history::History;
+use super::history::{Falls, History};
 use crate::engine::schedule::Span;
 use crate::model::{Place, SMALL_HEAP_BLOCK, Size};
 
@@ -36,6 +36,11 @@ impl Seen {
 pub(crate) struct Survivors {
     history: History,
     live: Kept,
+    /// The latest step that changed `live`, and how far that had fallen by the ends of earlier ones.
+    changed_in: u64,
+    falls: Falls,
+    /// The most that was live at a look in mid-run.
+    most_looked_at: Size,
     /// All that it has kept, and the part that it kept in steps that freed as much of older blocks.
     ever_kept: Size,
     replacing: Size,
@@ -54,6 +59,7 @@ impl Survivors {
             _ => {}
         }
         self.allocations = allocations;
+        self.change_in(step);
         self.history.kept(step, kept.bytes.get(), kept.blocks);
         self.add(kept);
         self.ever_kept += kept.bytes;
@@ -66,9 +72,17 @@ impl Survivors {
         if let (Seen::Always, Some(it)) = (seen, &mut self.always_seen) {
             it.freed(born, step, size, seen);
         }
+        self.change_in(step);
         self.history.freed(born, step, size.get());
         self.live.bytes -= size;
         self.live.blocks = self.live.blocks.saturating_sub(1);
+    }
+
+    fn change_in(&mut self, step: u64) {
+        if step > self.changed_in {
+            self.falls.note(self.changed_in, self.live.bytes.get());
+            self.changed_in = step;
+        }
     }
 
     #[cold]
@@ -90,6 +104,8 @@ impl Survivors {
         }
         self.history.merge(&other.history);
         self.add(other.live);
+        // The stacks may all have fallen at once.
+        self.falls.deepest = self.falls.deepest.saturating_add(other.falls.deepest);
         self.ever_kept += other.ever_kept;
         self.replacing += other.replacing;
         self.allocations += other.allocations;
@@ -97,6 +113,15 @@ impl Survivors {
 
     pub fn bytes(&self) -> Size {
         self.live.bytes
+    }
+
+    /// What it holds beyond the most that it held at any look.
+    pub fn gain_since_look(&self) -> Size {
+        self.live.bytes - self.most_looked_at
+    }
+
+    pub fn note_look(&mut self) {
+        self.most_looked_at = self.most_looked_at.max(self.live.bytes);
     }
 
     pub fn blocks(&self) -> u64 {
@@ -115,9 +140,12 @@ impl Survivors {
 
     /// A gain of less than `least` is healthy, and so is one that mostly took the place of older blocks.
     pub fn verdict(&self, span: Span, least: Size) -> Verdict {
+        let fall = self.falls.deepest;
         let of_all = match self.replacing > self.ever_kept - self.replacing {
             true => Verdict::Healthy,
-            false => super::judge(&self.history, span.steps(), least.get()).after(span.origin),
+            false => {
+                super::judge(&self.history, fall, span.steps(), least.get()).after(span.origin)
+            }
         };
         (self.always_seen.as_ref()).map_or(of_all, |it| of_all.or_graver(it.verdict(span, least)))
     }

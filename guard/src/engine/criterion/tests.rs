@@ -9,6 +9,9 @@ const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 const LEAST_GAIN: u64 = 64 * KIB;
 
+/// The buckets of the whole run and of both recent stretches, and a little more.
+const MOST_MEMORY: usize = 3 * 2048 + 400;
+
 /// The step that made it, the step that frees it, and its size.
 type Block = (u64, u64, u64);
 const NEVER: u64 = u64::MAX;
@@ -25,7 +28,7 @@ fn history(steps: u64, blocks: impl IntoIterator<Item = Block>) -> History {
 }
 
 fn verdict(steps: u64, blocks: impl IntoIterator<Item = Block>) -> Verdict {
-    judge(&history(steps, blocks), steps, LEAST_GAIN)
+    judge(&history(steps, blocks), 0, steps, LEAST_GAIN)
 }
 
 fn verdict_of_total(steps: u64, level: impl Fn(u64) -> u64) -> Verdict {
@@ -129,6 +132,55 @@ fn a_late_leak_is_dated_and_set_up_does_not_hide_it() {
 }
 
 #[test]
+fn a_leak_after_a_million_healthy_steps_shows_until_the_whole_run_can_tell() {
+    const START: u64 = 1_000_000;
+    let mut history = history(START, kept(1..=2000));
+    let mut leaked_until = START;
+    for age in [1100, 4096, 9000, 20_000, 70_000, 200_000, 330_000, 400_000] {
+        let steps = START + age;
+        (leaked_until + 1..=steps).for_each(|step| history.kept(step, KIB, 1));
+        leaked_until = steps;
+        let verdict = judge(&history, 0, steps, LEAST_GAIN);
+        let evidence = assert_leak(verdict, Shape::BlocksPileUp, KIB);
+        assert!(evidence.since_step >= START - steps / 32, "{evidence:?}");
+    }
+}
+
+#[test]
+fn late_leaks_of_every_shape_show_in_the_recent_steps() {
+    let (start, steps) = (500_000, 503_000);
+    let late = |(born, freed, size): Block| (start + born, freed.saturating_add(start), size);
+    let swelling = (1..=3000).map(|step| (step, step + 1, step * KIB));
+    assert_leak(verdict(steps, swelling.map(late)), Shape::BlockSwells, KIB);
+    let queue = (1..=3000).map(|step| (step, 2 * step, MIB));
+    assert_leak(
+        verdict(steps, queue.map(late)),
+        Shape::QueueLengthens,
+        MIB / 2,
+    );
+    assert_leak(
+        verdict(steps, extended(start..=steps, KIB)),
+        Shape::VecDoubles,
+        KIB,
+    );
+    let total = verdict_of_total(steps, |step| step.saturating_sub(start) * KIB);
+    assert_leak(total, Shape::TotalRises, KIB);
+    let seldom = kept((start..=530_000).step_by(2000));
+    assert_leak(verdict(530_000, seldom), Shape::BlocksPileUp, MIB / 2000);
+}
+
+#[test]
+fn recent_steps_make_no_leak_of_what_has_stopped_slows_or_repeats() {
+    assert_eq!(verdict(503_000, kept(500_000..502_500)), Healthy);
+    let slowing = (1..3162).map(|key| 1 + key * key / 100);
+    assert_in_doubt(verdict(100_000, kept(slowing)), Doubt::Slowing);
+    for steps in (100_000..110_000).step_by(2500) {
+        let total = verdict_of_total(steps, |step| step % 10_000 * MIB);
+        assert_eq!(total, Healthy, "{steps}");
+    }
+}
+
+#[test]
 fn growth_that_is_recent_or_rare_is_in_doubt() {
     assert_in_doubt(verdict(1000, kept(900..=1000)), Doubt::Sparse);
     assert_in_doubt(verdict(1000, kept([200, 610, 900])), Doubt::Sparse);
@@ -176,6 +228,8 @@ fn a_vec_doubles_however_long_ago_it_last_did() {
 #[test]
 fn a_vec_that_has_found_its_size_is_healthy() {
     assert_eq!(verdict(1000, extended(1..=333, KIB)), Healthy);
+    // It last doubled just before it was full, and at its even pace would have done so again by now.
+    assert_eq!(verdict(1060, extended(1..=520, KIB)), Healthy);
 }
 
 #[test]
@@ -212,12 +266,16 @@ fn ten_million_steps_take_little_memory_and_are_judged_rightly() {
     let steps = 10_000_000;
     let blocks = (1..=steps).step_by(50).map(|it| (it, it + 100, 1 << 30));
     let mut history = history(steps, blocks);
-    assert_eq!(judge(&history, steps, LEAST_GAIN), Healthy);
+    assert_eq!(judge(&history, 0, steps, LEAST_GAIN), Healthy);
     (1..=steps)
         .step_by(1000)
         .for_each(|step| history.kept(step, 4000, 1));
-    assert_leak(judge(&history, steps, LEAST_GAIN), Shape::BlocksPileUp, 4);
-    assert!(history.memory() <= 2400, "{}", history.memory());
+    assert_leak(
+        judge(&history, 0, steps, LEAST_GAIN),
+        Shape::BlocksPileUp,
+        4,
+    );
+    assert!(history.memory() <= MOST_MEMORY, "{}", history.memory());
 }
 
 /// Any number, with the small and the extreme ones likelier.
@@ -228,8 +286,8 @@ fn any_number() -> impl Strategy<Value = u64> {
 proptest! {
     #[test]
     fn merged_stacks_equal_one_however_the_blocks_are_split(
-        steps in 16..5000u64,
-        blocks in prop::collection::vec((0..5000u64, 1..400u64, 1..8 * MIB, 0..4usize), 0..200),
+        steps in prop_oneof![16..5000u64, 5000..200_000u64],
+        blocks in prop::collection::vec((0..200_000u64, 1..400u64, 1..8 * MIB, 0..4usize), 0..200),
     ) {
         let of_stacks = |wanted: &dyn Fn(usize) -> bool| {
             let blocks = blocks.iter().filter(|block| wanted(block.3));
@@ -243,7 +301,7 @@ proptest! {
             merged.merge(&of_stacks(&|each| each == stack));
         }
         let whole = of_stacks(&|_| true);
-        prop_assert_eq!(judge(&merged, steps, LEAST_GAIN), judge(&whole, steps, LEAST_GAIN));
+        prop_assert_eq!(judge(&merged, 0, steps, LEAST_GAIN), judge(&whole, 0, steps, LEAST_GAIN));
         prop_assert_eq!(merged, whole);
     }
 
@@ -262,8 +320,8 @@ proptest! {
             }
         }
         history.merge(&history.clone());
-        prop_assert!(history.memory() <= 2400);
-        for verdict in [judge(&history, steps, least_gain), judge_total(&total, steps, least_gain)] {
+        prop_assert!(history.memory() <= MOST_MEMORY);
+        for verdict in [judge(&history, 0, steps, least_gain), judge_total(&total, steps, least_gain)] {
             if let Verdict::Leak(evidence) | Verdict::InDoubt(_, evidence) = verdict {
                 prop_assert!(evidence.bytes_per_step.is_finite(), "{:?}", evidence);
             }

@@ -1,11 +1,15 @@
 //! What the tests of all shapes ask of growth: is it long enough, is it slowing, has it stopped?
 
+use super::bucket::Period;
+
 /// What these first steps keep is set-up. A result that is held over first shows in the second.
 pub const SET_UP_STEPS: u64 = 2;
 
-/// A leak must have gone on for this share of the run. Verdicts come at each doubling of the run,
-/// so growth that is too recent for one is old enough for the next.
-pub const LEAST_SHARE_OF_RUN: f64 = 0.25;
+/// A leak must have gone on for this share of the steps that are judged: the whole run, or its latest.
+const LEAST_SHARE_OF_STEPS: f64 = 0.25;
+
+/// Growth is new if it is this many times as fast as it was earlier in the run.
+const FASTER: f64 = 4.0;
 
 /// The centre of gains whose rate falls in a straight line to nothing. Steady gains have 1/2.
 const DYING_CENTRE: f64 = 1.0 / 3.0;
@@ -22,6 +26,25 @@ const UNLIKELY: f64 = 0.005;
 
 /// The pause must also be this many times the longest so far, since gains may come in bursts.
 const LONGER_PAUSE: f64 = 2.5;
+
+/// Whether growth that has gone on for `duration` steps is long enough to judge, among these periods.
+pub fn is_long(duration: f64, judged: &[Period]) -> bool {
+    let steps: u64 = judged.iter().map(|period| period.end - period.start).sum();
+    duration >= LEAST_SHARE_OF_STEPS * steps as f64
+}
+
+/// Whether growth since `step` is new to the `whole` run. Growth that is old and slowing looks steady
+/// over a short stretch, so only the whole run can judge it.
+pub fn is_new(step: u64, bytes_per_step: f64, whole: &[Period]) -> bool {
+    let before = whole.partition_point(|period| period.end < step);
+    if 2 * before < whole.len() {
+        return false;
+    }
+    // The first quarter may hold set-up, and the last the start of this very growth.
+    let (from, to) = (whole[before / 4], whole[before * 3 / 4]);
+    let earlier = (to.mean_bytes - from.mean_bytes) / (to.end - from.end) as f64;
+    bytes_per_step >= FASTER * earlier
+}
 
 /// Whether gains, made in equal periods one after another, are dying down.
 ///

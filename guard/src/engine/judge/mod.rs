@@ -6,10 +6,11 @@ mod summary;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::alarm::{Alarm, Cause};
+use super::alarm::{Alarm, Cause, Severity};
 use super::checks::Allocated;
 use super::criterion::LEAST_STEPS;
 use super::figures::{BlockKey, Serial};
+use super::looks::{Look, Looks};
 use super::schedule::{Phase, Schedule, Span, Window};
 use super::step_map::StepMap;
 use crate::config::Rules;
@@ -34,8 +35,7 @@ pub(crate) struct Judge {
     schedule: Schedule,
     span: Span,
     window: Window,
-    /// How long the span is to be at the next verdict on it.
-    next_look_back: u64,
+    looks: Looks,
     begun: u64,
     ended: u64,
     judged: u64,
@@ -53,13 +53,6 @@ pub(crate) struct Judge {
     refills: BTreeMap<Place, u64>,
 }
 
-fn first_look_back(rules: &Rules) -> u64 {
-    match rules.applies(Check::Leak) {
-        true => rules.patience().max(LEAST_STEPS),
-        false => u64::MAX,
-    }
-}
-
 impl Judge {
     pub fn new(mut rules: Rules, role: Role) -> Self {
         // The guard that carries on from a `#[warm_up]` judges its peak.
@@ -71,7 +64,7 @@ impl Judge {
                 latest: StepId(0),
             },
             window: Window::default(),
-            next_look_back: first_look_back(&rules),
+            looks: Looks::new(&rules),
             rules,
             role,
             is_thorough: true,
@@ -102,7 +95,7 @@ impl Judge {
                 origin: self.begun.saturating_add(rules.warmup.unwrap_or(0)),
                 ..self.span
             },
-            next_look_back: first_look_back(&rules),
+            looks: Looks::new(&rules),
             rules,
             role: Role::SteadyState,
             first_own_serial: self.next_serial,
@@ -316,11 +309,8 @@ impl Judge {
             span: self.span,
         };
         let mut alarms = self.check(closed, readings);
-        if is_whole && self.span.steps() >= self.next_look_back {
-            while self.next_look_back <= self.span.steps() {
-                self.next_look_back = self.next_look_back.saturating_mul(2);
-            }
-            alarms.extend(self.look_back());
+        if is_whole && let Some(look) = self.looks.take_due(self.span.steps()) {
+            alarms.extend(self.look(look, look.severity(&self.rules)));
         }
         if ending == Ending::Discarded {
             Vec::new()
@@ -330,8 +320,12 @@ impl Judge {
     }
 
     /// The alarms of the run as a whole, up to the latest step that has closed.
+    pub fn look_back(&mut self, severity: Severity) -> Vec<Alarm> {
+        self.look(Look::Doubling, severity)
+    }
+
     #[cold]
-    pub fn look_back(&mut self) -> Vec<Alarm> {
+    fn look(&mut self, look: Look, severity: Severity) -> Vec<Alarm> {
         let (span, rules, mut alarms) = (self.span, &self.rules, Vec::new());
         if span.steps() < LEAST_STEPS {
             return alarms;
@@ -340,14 +334,24 @@ impl Judge {
         for PlaceState { figures, checkers } in
             states.filter(|it| rules.judges(it.figures.place.memory))
         {
+            // Naming stacks is slow. A total has none, and is cheap to judge.
+            let has_stacks = figures.all_survivors().next().is_some();
+            let has_gained = figures.has_gained_since_look(rules.large(figures.place));
+            if look == Look::Interim && has_stacks && !has_gained {
+                continue;
+            }
             let span = self.window.span(figures.place, span);
             for checker in checkers {
-                alarms.extend(checker.look_back(span, figures, rules).map(|cause| Alarm {
-                    step: span.latest,
-                    place: figures.place,
-                    cause,
-                    stacks: figures.stacks(|stack| stack.survivors.is_some()).into(),
-                }));
+                alarms.extend(
+                    checker
+                        .look_back(span, severity, figures, rules)
+                        .map(|cause| Alarm {
+                            step: span.latest,
+                            place: figures.place,
+                            cause,
+                            stacks: figures.stacks(|stack| stack.survivors.is_some()).into(),
+                        }),
+                );
             }
         }
         alarms

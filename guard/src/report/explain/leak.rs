@@ -1,11 +1,13 @@
 //! The blame and wording of the leak check.
 
+use rustc_hash::FxHashSet;
+
 use super::evidence::{
     GuardInfo, HELP_WITH_GRAPHS, IF_BOUNDED, LOOK_FOR_A_COLLECTION, whereabouts,
 };
 use crate::engine::{Doubt, Evidence, Shape, Span, StackUsage, Verdict};
 use crate::model::frameworks::{self, Fact};
-use crate::model::{Frame, Frames, Place, Search, Size, framework_facts};
+use crate::model::{Frame, Frames, Place, Search, SiteKey, Size, StepId, framework_facts};
 use crate::report::blame::{Blame, Inputs};
 use crate::report::text::plural;
 use crate::report::{Leak, Notice, NoticeKind, Violation};
@@ -46,22 +48,59 @@ pub(super) fn blame(inputs: &Inputs, span: Span, of_total: Option<Verdict>) -> B
     }
     doubts.sort_by(|a, b| b.1.bytes_per_step.total_cmp(&a.1.bytes_per_step));
     let mut blame = Blame::new(inputs, Size::ZERO, sites, |it| it.usage.gain());
-    let gains: Vec<_> = blame
-        .sites
-        .iter()
-        .filter_map(|it| it.leak)
-        .chain(total)
-        .collect();
-    (blame.bytes, blame.doubts) = (gains.iter().map(|it| Size::bytes(it.bytes)).sum(), doubts);
-    let leaks = !gains.is_empty();
+    (blame.total, blame.doubts) = (total, doubts);
+    blame.add_up_leaks();
+    let leaks = blame.gains().next().is_some();
     blame.fail_if(
         |_| leaks,
-        move |violation, blame, room| violation.explain_leak(&gains, blame.top(), room()),
+        |violation, blame, room| {
+            violation.explain_leak(&Vec::from_iter(blame.gains()), blame.top(), room())
+        },
     )
 }
 
+/// A site that leaks. A total counts as one with no frames.
+pub(crate) struct LeakingSite {
+    pub key: SiteKey,
+    pub since: StepId,
+    pub shape: Shape,
+}
+
+impl Blame {
+    /// Those of the sites, the fastest first, or that of a total.
+    fn gains(&self) -> impl Iterator<Item = Evidence> {
+        self.sites.iter().filter_map(|it| it.leak).chain(self.total)
+    }
+
+    fn add_up_leaks(&mut self) {
+        self.bytes = self.gains().map(|it| Size::bytes(it.bytes)).sum();
+    }
+
+    /// The fastest first.
+    pub fn leaking_sites(&self) -> Vec<LeakingSite> {
+        let no_frames = Frames::default();
+        let sites = self
+            .sites
+            .iter()
+            .filter_map(|it| Some((&it.frames, it.leak?)));
+        let sites = sites.chain(self.total.map(|gain| (&no_frames, gain)));
+        let site = |(frames, gain): (&Frames, Evidence)| LeakingSite {
+            key: SiteKey::of(frames),
+            since: StepId(gain.since_step),
+            shape: gain.shape,
+        };
+        sites.map(site).collect()
+    }
+
+    /// Leaves out the leaks of all other sites.
+    pub fn narrow_to(&mut self, keys: &FxHashSet<SiteKey>) {
+        (self.sites).retain(|it| keys.contains(&SiteKey::of(&it.frames)));
+        self.add_up_leaks();
+    }
+}
+
 /// What the sites gain in a step together. It is rounded up, so that it is never nothing.
-fn rate<'a>(gains: impl IntoIterator<Item = &'a Evidence>) -> Size {
+pub(super) fn rate<'a>(gains: impl IntoIterator<Item = &'a Evidence>) -> Size {
     let bytes: f64 = gains.into_iter().map(|gain| gain.bytes_per_step).sum();
     Size::bytes(bytes.ceil() as u64)
 }

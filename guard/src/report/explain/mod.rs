@@ -10,8 +10,10 @@ mod peak;
 mod spike;
 #[cfg(test)]
 mod tests;
+mod warning;
 
-pub(crate) use leak::possible_leak;
+pub(crate) use leak::{LeakingSite, possible_leak};
+pub(crate) use warning::{NAMED_SITES, Warning};
 
 use super::blame::{Blame, Inputs};
 use super::sites::{SiteShare, Sites};
@@ -49,7 +51,7 @@ impl Blame {
             } => growth::blame(inputs, excess, since, offset),
             Cause::Spike { rise, baseline } => spike::blame(inputs, rise, baseline),
             Cause::Peak { bytes, step, limit } => peak::blame(inputs, bytes, step, limit),
-            Cause::Leak { span, of_total } => leak::blame(inputs, span, of_total),
+            Cause::Leak { span, of_total, .. } => leak::blame(inputs, span, of_total),
         }
     }
 }
@@ -84,7 +86,12 @@ pub(crate) fn violation(
         wording(&mut violation, blame, &room);
     }
     violation.provenance(blame.sites.first());
-    match guard.window {
+    // The last verdict on a leak may rest on an earlier window than the latest.
+    let window = guard.window.map(|latest| match alarm.cause {
+        Cause::Leak { span, .. } => Some(span.first_step()),
+        _ => latest,
+    });
+    match window {
         Some(Some(start)) if alarm.place.is_drivers() => violation.notes.push(format!(
             "the driver's total was rising, so stacks were taken from step {}; it began earlier",
             start.0

@@ -6,6 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 
 use super::{state, test_log};
 use crate::config::{PanicHere, Settings};
+use crate::report::explain::Warning;
 use crate::report::text::{Counts, Emphasis, Palette, Styled, printable};
 use crate::report::{Notice, Report, Violation};
 use crate::sys::lock::{Lock, Tracking};
@@ -89,25 +90,39 @@ pub(crate) fn panic(violations: &[Violation], at_attribute: Option<PanicHere>) -
     }
 }
 
+/// Emits an event with the typed fields of a finding, and then the given fields and message.
+macro_rules! finding_event {
+    ($level:ident, $violation:expr, $($rest:tt)+) => {{
+        let (violation, frame) = ($violation, $violation.location());
+        trace(|| {
+            tracing::$level!(
+                target: "gpu_guard",
+                guard = violation.guard,
+                check = %violation.check,
+                step = violation.step,
+                bytes = violation.bytes.get(),
+                bytes_per_step = violation.leak.map(|leak| leak.bytes_per_step.get()),
+                since_step = violation.leak.map(|leak| leak.since_step),
+                steps_until_full = violation.leak.and_then(|leak| leak.steps_until_full),
+                memory = %violation.place.memory,
+                device = violation.place.device,
+                file = frame.and_then(|frame| frame.file.as_ref()?.to_str()),
+                line = frame.and_then(|frame| frame.line),
+                $($rest)+
+            );
+        });
+    }};
+}
+
 pub(crate) fn event(violation: &Violation) {
-    let frame = violation.location();
-    trace(|| {
-        tracing::error!(
-            target: "gpu_guard",
-            guard = violation.guard,
-            check = %violation.check,
-            step = violation.step,
-            bytes = violation.bytes.get(),
-            bytes_per_step = violation.leak.map(|leak| leak.bytes_per_step.get()),
-            since_step = violation.leak.map(|leak| leak.since_step),
-            steps_until_full = violation.leak.and_then(|leak| leak.steps_until_full),
-            memory = %violation.place.memory,
-            device = violation.place.device,
-            file = frame.and_then(|frame| frame.file.as_ref()?.to_str()),
-            line = frame.and_then(|frame| frame.line),
-            "{}", violation.message
-        );
-    });
+    finding_event!(error, violation, "{}", violation.message);
+}
+
+pub(crate) fn leak_warning(leak: &Warning) {
+    let notice = leak.notice();
+    warning(&notice.message);
+    let kind = Word::Known(notice.kind);
+    finding_event!(warn, &leak.finding, %kind, "{}", notice.message);
 }
 
 #[derive(Clone, Copy)]

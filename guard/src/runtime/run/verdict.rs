@@ -101,10 +101,11 @@ fn review(guard: &Arc<LiveGuard>, alarms: Vec<Alarm>, moment: Moment) -> Vec<Vio
         true => Repeats::Tell,
         false => Repeats::Count,
     };
-    let news = with_lookups(guard, |it| {
+    let review = with_lookups(guard, |it| {
         session::review(guard, alarms, (repeats, moment), it)
-    })
-    .news;
+    });
+    review.warnings.iter().for_each(output::leak_warning);
+    let news = review.news;
     for violation in &news {
         let record = || Record::violation(guard.id, violation, guard.panics());
         recording::write_out(|trace| trace.write_verdict(&record()));

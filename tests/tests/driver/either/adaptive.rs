@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use gpu_guard::{Check, Guard, Layer, Report, Rule, Source, Watch};
+use gpu_guard::{Check, Guard, Layer, NoticeKind, Report, Rule, Source, Watch};
 use gpu_guard_tests::verdict::*;
 
 use super::calls::*;
@@ -83,6 +83,37 @@ driver_test! {
 }
 
 driver_test! {
+    fn what_a_window_has_named_is_only_a_warning_if_the_totals_stop_rising() {
+        let report = serve(Rule::NoLeak, 5000, |step, _| _ = (step <= 2400).then(|| pooled!(256 * KIB)));
+        let ([], [warning]) = (&report.violations[..], &report.notices[..]) else { panic!("{report}") };
+        assert_says(&warning.message, &["256 KiB a step on cuda:0", "adaptive.rs:"]);
+    }
+}
+
+driver_test! {
+    fn a_cache_that_a_window_has_named_is_not_blamed_for_a_later_leak() {
+        let report = serve(Rule::NoLeak, 7500, |step, _| match step {
+            ..=1600 => _ = pooled!(64 * KIB),
+            4500.. if step % 2 == 0 => _ = pooled!(256 * KIB),
+            _ => {}
+        });
+        let [leak] = &report.violations[..] else { panic!("{report}") };
+        assert_eq!(leak.place.layer, Layer::Counters, "{report}");
+    }
+}
+
+driver_test! {
+    fn a_leak_that_two_windows_name_is_warned_of_once_and_fails_once() {
+        let report = serve(Rule::NoLeak, 10_000, |step, _| {
+            (step % 4 == 0).then(|| pooled!(256 * KIB)); // blame: twice
+        });
+        let ([leak], [_]) = (&report.violations[..], &report.notices[..]) else { panic!("{report}") };
+        assert_blames(leak, "twice");
+        assert!(leak.count == 1 && leak.step > 8000, "{report}");
+    }
+}
+
+driver_test! {
     fn a_leak_of_one_request_in_fifty_is_named() {
         let report = serve(Rule::NoLeak, 4000, |step, _| {
             let block = pooled!(2 * MIB); // blame: cancelled
@@ -141,8 +172,10 @@ driver_test! {
     with ("GPU_GUARD_CUPTI", "/nowhere/libcupti.so");
     fn without_cupti_the_totals_still_fail() {
         let report = serve(Rule::NoLeak, 2100, |_, _| _ = pooled(256 * KIB));
-        assert_eq!((report.violations[0].place.layer, report.violations[0].step), (Layer::Counters, 2048));
-        assert_eq!(report.notices[0].kind, gpu_guard::NoticeKind::NoCupti);
+        assert_eq!((report.violations[0].place.layer, report.violations[0].step), (Layer::Counters, 2100));
+        let kinds: Vec<_> = report.notices.iter().map(|it| it.kind).collect();
+        assert_eq!(kinds, [NoticeKind::NoCupti, NoticeKind::Growing]);
+        assert_says(&report.notices[1].message, &["256 KiB a step", "to 2048)"]);
     }
 }
 

@@ -50,7 +50,7 @@ pub(crate) struct Overrides {
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
     pub spike: Option<Spike>,
 
-    /// Give no_leak's first verdict at this step instead
+    /// Let no_leak fail from this step on, and not only at the end
     #[arg(long, value_name = "STEPS")]
     pub patience: Option<u64>,
 
@@ -164,6 +164,7 @@ impl Replay<'_> {
                         NoticeKind::NoSteadyStep
                             | NoticeKind::UnusedSuppression
                             | NoticeKind::PossibleLeak
+                            | NoticeKind::Growing
                     )
                 });
                 match kind.map(|kind| kind.saying(notice.message)) {
