@@ -7,6 +7,7 @@
 mod healthy;
 mod held_out;
 mod leaking;
+mod settling;
 mod site;
 pub mod trace;
 
@@ -42,7 +43,12 @@ pub fn held_out() -> Vec<Family> {
     families([(held_out::HEALTHY, false), (held_out::LEAKING, true)])
 }
 
-fn families(tables: [(&'static [Pattern], bool); 2]) -> Vec<Family> {
+/// Those that look like leaks in mid-run, and stop in its first half.
+pub fn settling() -> Vec<Family> {
+    families([(settling::PATTERNS, false)])
+}
+
+fn families<const N: usize>(tables: [(&'static [Pattern], bool); N]) -> Vec<Family> {
     let families = tables.into_iter().flat_map(|(patterns, leaks)| {
         patterns
             .iter()

@@ -7,7 +7,7 @@ mod score;
 mod table;
 
 use gpu_guard_tests::families::trace::View;
-use gpu_guard_tests::families::{held_out, known};
+use gpu_guard_tests::families::{held_out, known, settling};
 
 use score::Rule;
 use table::Table;
@@ -20,6 +20,22 @@ fn no_leak_is_right_at_100_steps() {
 #[test]
 fn no_leak_is_right_at_1000_steps() {
     assert_accurate(&compare_rules(1000, 5));
+}
+
+/// The guard looks at such a run three times before its end.
+#[test]
+fn no_leak_is_right_at_5000_steps_though_healthy_growth_looks_like_a_leak_in_mid_run() {
+    let measure = |families, seeds| {
+        let table = Table::measure(families, Rule::NoLeak, View::Blocks, 5000, seeds_or(seeds));
+        println!("{table}");
+        table
+    };
+    let table = measure(settling(), 3);
+    assert!(table.healthy().alarms() <= 1.0, "{table}");
+    assert!(table.healthy().warned_in_mid_run() >= 20.0, "{table}");
+    // Runs this long are slow to replay, so by default it takes every third family.
+    let every = if seeds_or(0) == 0 { 3 } else { 1 };
+    assert_accurate(&measure(known().into_iter().step_by(every).collect(), 1));
 }
 
 #[test]

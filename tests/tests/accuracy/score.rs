@@ -36,6 +36,7 @@ pub struct Score {
     alarms: u32,
     blamed: u32,
     warnings: u32,
+    warned_in_mid_run: u32,
 }
 
 impl Score {
@@ -58,13 +59,14 @@ impl Score {
         let violations = list(&report["violations"]);
         let sites = violations.iter().flat_map(|each| list(&each["sites"]));
         let lines: Vec<_> = sites.map(|site| &site["frames"][0]["line"]).collect();
-        let mut notices = list(&report["notices"]).iter();
-        let is_in_doubt = notices.any(|notice| notice["kind"] == "possible_leak");
+        let notices = list(&report["notices"]);
+        let has_notice = |kind: &str| notices.iter().any(|notice| notice["kind"] == kind);
         Self {
             runs: 1,
             alarms: u32::from(!violations.is_empty()),
             blamed: u32::from(!lines.is_empty() && lines.iter().all(|&line| line == 1)),
-            warnings: u32::from(violations.is_empty() && is_in_doubt),
+            warnings: u32::from(violations.is_empty() && has_notice("possible_leak")),
+            warned_in_mid_run: u32::from(has_notice("growing")),
         }
     }
 
@@ -83,6 +85,11 @@ impl Score {
         self.per_cent(self.warnings)
     }
 
+    /// The runs that had a warning before their end.
+    pub fn warned_in_mid_run(self) -> f64 {
+        self.per_cent(self.warned_in_mid_run)
+    }
+
     fn per_cent(self, count: u32) -> f64 {
         100.0 * f64::from(count) / f64::from(self.runs)
     }
@@ -95,6 +102,7 @@ impl Sum for Score {
             alarms: sum.alarms + score.alarms,
             blamed: sum.blamed + score.blamed,
             warnings: sum.warnings + score.warnings,
+            warned_in_mid_run: sum.warned_in_mid_run + score.warned_in_mid_run,
         })
     }
 }

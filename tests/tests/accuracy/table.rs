@@ -44,7 +44,11 @@ impl Table {
 
 impl fmt::Display for Table {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "{:32}  runs   alarm  blamed  warning", self.title)?;
+        writeln!(
+            out,
+            "{:32}  runs   alarm  blamed  warning  mid-run",
+            self.title
+        )?;
         let families = self
             .rows
             .iter()
@@ -53,12 +57,12 @@ impl fmt::Display for Table {
             ("ALL HEALTHY", self.healthy()),
             ("ALL LEAKING", self.leaking()),
         ];
-        for (name, score) in families.chain(totals) {
+        for (name, score) in families.chain(totals).filter(|(_, score)| score.runs > 0) {
             let (alarms, blamed, warnings) = (score.alarms(), score.blamed(), score.warnings());
-            let runs = score.runs;
+            let (runs, mid_run) = (score.runs, score.warned_in_mid_run());
             writeln!(
                 out,
-                "{name:32}{runs:6}{alarms:7.1}%{blamed:7.1}%{warnings:8.1}%"
+                "{name:32}{runs:6}{alarms:7.1}%{blamed:7.1}%{warnings:8.1}%{mid_run:8.1}%"
             )?;
         }
         Ok(())
