@@ -128,7 +128,7 @@ fn left_out(mut passed: Vec<(PathBuf, Passed)>) -> LeftOut {
     let more = (more > 0).then(|| format!("also left out: {}", plural(more, "further file")));
     LeftOut {
         warnings: named.chain(more).collect(),
-        may_be_traces: passed.iter().any(|(_, why)| why.may_be_a_trace),
+        possible_traces: passed.iter().filter(|it| it.1.may_be_a_trace).count(),
     }
 }
 

@@ -26,7 +26,8 @@ enum Command {
 }
 
 const EXIT_CODES: &str = "Exit codes: 0 all is well; 1 `report` found a violation, `compare` a \
-                          regression or `doctor` an error; 2 the command itself failed.";
+                          regression or `doctor` an error; 2 the run is incomplete, or the command itself \
+                          failed.";
 
 /// Runs the command line on the process's arguments.
 pub fn main() -> ExitCode {

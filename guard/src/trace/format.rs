@@ -77,6 +77,9 @@ pub(crate) enum Record {
     Notice(Notice),
     Finish {
         guard: GuardId,
+        /// Whether a panic was unwinding its thread.
+        #[serde(default, skip_serializing_if = "is_default")]
+        panicking: bool,
     },
     /// The file is full. Only `violation`, `out_of_memory`, `exit` and more of these follow.
     Limit {
@@ -84,7 +87,14 @@ pub(crate) enum Record {
         #[serde(default, skip_serializing_if = "is_default")]
         dropped: Dropped,
     },
-    Exit {},
+    Exit {
+        /// Zero if it is not known.
+        #[serde(default, skip_serializing_if = "is_default")]
+        status: i32,
+        /// The signal that ends the process.
+        #[serde(default, skip_serializing_if = "is_default")]
+        signal: Option<i32>,
+    },
 }
 
 /// How many verdicts have so far found no room in a full file.

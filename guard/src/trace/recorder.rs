@@ -210,7 +210,8 @@ impl Writer {
                 message,
             }));
         }
-        self.push(&Record::Finish { guard });
+        let panicking = std::thread::panicking();
+        self.push(&Record::Finish { guard, panicking });
     }
 }
 

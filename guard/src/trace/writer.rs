@@ -15,7 +15,8 @@ use std::time::Instant;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::format::{self, Dropped, Header, Record, clip};
-use crate::model::{Frame, Size, StackId, Symbols};
+use super::words::Word;
+use crate::model::{Check, Frame, Size, StackId, Symbols};
 
 pub(crate) const DEFAULT_LIMIT: Size = Size::gib(1);
 
@@ -37,6 +38,14 @@ enum State {
     /// Only verdicts are still written.
     Full,
     Stopped,
+}
+
+/// How a process ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ProcessEnd {
+    Unknown,
+    Status(i32),
+    Signal(i32),
 }
 
 pub(crate) struct Writer {
@@ -205,8 +214,10 @@ impl Writer {
         }
         let is_first = self.dropped == Dropped::default();
         let count = match record {
-            // A replay finds it again.
-            Record::Violation(_) if has_its_events => return,
+            // A replay finds it again, unless it is a leak, whose verdict needs the guard's end.
+            Record::Violation(it) if has_its_events && it.check != Word::Known(Check::Leak) => {
+                return;
+            }
             Record::Violation(_) => &mut self.dropped.violations,
             _ => &mut self.dropped.out_of_memory,
         };
@@ -227,11 +238,16 @@ impl Writer {
     }
 
     /// Marks the file as complete. Threads that still run are no longer recorded.
-    pub fn close(&mut self) {
+    pub fn close(&mut self, end: ProcessEnd) {
         if self.dropped != Dropped::default() {
             self.write_limit();
         }
-        self.write_if_room(&line(&Record::Exit {}));
+        let (status, signal) = match end {
+            ProcessEnd::Unknown => (0, None),
+            ProcessEnd::Status(status) => (status, None),
+            ProcessEnd::Signal(signal) => (0, Some(signal)),
+        };
+        self.write_if_room(&line(&Record::Exit { status, signal }));
         self.state = State::Stopped;
     }
 
@@ -349,8 +365,23 @@ mod tests {
         assert!(warning.contains("t.jsonl: no storage space"), "{warning}");
         writer.push(&end());
         writer.write_buffer();
-        writer.close();
+        writer.close(ProcessEnd::Unknown);
         assert_eq!((writer.take_warning(), writer.take_ready()), (None, vec![]));
+    }
+
+    #[test]
+    fn the_last_record_says_how_the_process_ended() {
+        for (end, record) in [
+            (ProcessEnd::Unknown, r#"{"exit":{}}"#),
+            (ProcessEnd::Status(0), r#"{"exit":{}}"#),
+            (ProcessEnd::Status(101), r#"{"exit":{"status":101}}"#),
+            (ProcessEnd::Signal(15), r#"{"exit":{"signal":15}}"#),
+        ] {
+            let mut writer = writer();
+            writer.close(end);
+            let text = String::from_utf8(writer.take_ready()).unwrap();
+            assert_eq!(text.lines().last(), Some(record));
+        }
     }
 
     #[test]

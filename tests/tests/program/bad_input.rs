@@ -13,11 +13,17 @@ fn sample() -> String {
 }
 
 fn report_of(bytes: impl AsRef<[u8]>) -> Said {
+    report_with(bytes, &[])
+}
+
+/// The report of a file `t.jsonl` that holds these bytes.
+pub fn report_with(bytes: impl AsRef<[u8]>, options: &[&str]) -> Said {
     let folder = scratch();
     fs::write(folder.path().join("t.jsonl"), bytes).unwrap();
     Said::by(
         command()
             .args(["report", "t.jsonl"])
+            .args(options)
             .current_dir(folder.path()),
     )
 }

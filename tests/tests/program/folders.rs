@@ -77,6 +77,7 @@ fn any_other_file_gets_a_warning_and_one_that_may_be_a_trace_makes_the_run_incom
         let said = report_with(&[(name, bytes)]);
         assert_says(&said.stderr, &[&format!("{name} is left out: ")]);
         assert_eq!(said.json()["complete"], is_complete, "{name}");
+        assert_eq!(said.code, if is_complete { 0 } else { 2 }, "{name}");
     }
 }
 

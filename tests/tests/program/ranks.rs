@@ -69,6 +69,8 @@ fn what_ranks_share_is_said_once_and_the_faulty_ones_are_named() {
         .collect();
     assert_eq!(ranks, [0, 1, 2, 3, 4]);
 
+    assert_eq!(report(folder.path(), &["--rank", "1"]).code, 2);
+    std::fs::remove_file(folder.path().join("metrics.jsonl")).unwrap();
     assert_eq!(report(folder.path(), &["--rank", "1"]).code, 0);
     assert_says(
         &report(folder.path(), &["--rank", "3"]).stdout,

@@ -29,7 +29,10 @@ fn as_text() {
 
 #[test]
 fn under_another_rule() {
-    let text = replayed("candle-keep-loss", &["--rule", "no_leak"]);
+    let text = replayed(
+        "candle-keep-loss",
+        &["--rule", "no_leak", "--allow-incomplete"],
+    );
     assert_matches("replay-candle-keep-loss-no-leak.txt", &text);
 }
 

@@ -15,10 +15,11 @@ use crate::cli::trace::replay::{Overrides, Views, replay};
 use crate::cli::trace::snapshot::{MOST_EVENTS, Snapshot};
 use crate::cli::trace::symbols::RecordedSymbols;
 use crate::model::Place;
-use crate::report::text::{Palette, Styled};
+use crate::report::text::{Palette, Styled, printable};
 
 /// Judges the traces that GPU_GUARD_TRACE=DIR recorded, merged over ranks
 #[derive(clap::Args)]
+#[command(after_help = EXIT_CODES)]
 pub(super) struct Arguments {
     /// Traces, plain or gzipped, or folders of them; `-` is stdin
     #[arg(required = true, value_name = "FILE|DIR")]
@@ -30,6 +31,10 @@ pub(super) struct Arguments {
     /// Read only the trace of this rank
     #[arg(long)]
     rank: Option<u32>,
+
+    /// Exit with 0, and not 2, if a run that shows no violation is incomplete or judged nothing
+    #[arg(long)]
+    allow_incomplete: bool,
 
     /// Print JSON instead of text
     #[arg(long)]
@@ -43,6 +48,9 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "OUT")]
     snapshot: Option<PathBuf>,
 }
+
+const EXIT_CODES: &str = "Exit codes: 0 the whole run was judged, and has no violation; 1 it has one; \
+                          2 it is incomplete, judged nothing or cannot be read.";
 
 impl Arguments {
     pub fn run(self) -> Result<Outcome, Error> {
@@ -102,7 +110,14 @@ impl Arguments {
             save(out, &bytes)?;
             remark(about);
         }
-        Ok(Outcome::clean_if(run.violations == 0))
+        match run.gap.filter(|_| !self.allow_incomplete) {
+            Some(gap) if run.violations == 0 => Err(format!(
+                "the run is incomplete: {}; `--allow-incomplete` accepts that",
+                printable(gap)
+            )
+            .into()),
+            _ => Ok(Outcome::clean_if(run.violations == 0)),
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
+use std::num::NonZeroUsize;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,12 @@ pub(crate) struct Job<R = Report> {
     /// Whether the verdict covers all that was asked for.
     #[serde(skip_deserializing)]
     pub complete: bool,
+    /// Why it does not.
+    #[serde(skip)]
+    pub gap: Option<String>,
+    /// How many files that may hold a trace were not read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_out: Option<NonZeroUsize>,
     #[serde(default)]
     pub warnings: Vec<String>,
     pub processes: Vec<Process<R>>,
@@ -44,11 +51,17 @@ pub(crate) enum Selection {
 #[derive(Debug, Default)]
 pub(crate) struct LeftOut {
     pub warnings: Vec<String>,
-    /// Whether any of them may hold a trace, as an archive may.
-    pub may_be_traces: bool,
+    /// How many of them may hold a trace, as an archive may.
+    pub possible_traces: usize,
 }
 
 impl<R> Job<R> {
+    /// Says that a trace may have been left out, if so.
+    pub fn unread(&self) -> Option<String> {
+        let files = plural(self.left_out?.get() as u64, "file");
+        Some(format!("{files} that may hold a trace could not be read"))
+    }
+
     /// The run's own warnings, and then each trace's.
     pub fn all_warnings(&self) -> impl Iterator<Item = String> {
         let of_traces = self.processes.iter().flat_map(|process| {
@@ -61,7 +74,6 @@ impl<R> Job<R> {
 
 impl Job {
     pub fn new(mut processes: Vec<Process>, left_out: LeftOut, selection: Selection) -> Self {
-        let is_all_read = !left_out.may_be_traces;
         let mut warnings = left_out.warnings;
         processes.sort_by_key(|it| (it.rank.is_none(), it.rank, it.started_unix_ms));
         let ranks: BTreeSet<u32> = processes.iter().filter_map(|it| it.rank).collect();
@@ -75,20 +87,28 @@ impl Job {
         let expected = stated.map_or(implied, u64::from);
         let found = ranks.iter().filter(|&&rank| u64::from(rank) < expected);
         let lacks_ranks = selection != Selection::Rank && (found.count() as u64) < expected;
-        if lacks_ranks && selection == Selection::All {
+        let missing_ranks = lacks_ranks.then(|| {
             let (at_least, found) = (stated.map_or("at least ", |_| ""), name_ranks(&ranks));
-            warnings.push(format!(
-                "the job had {at_least}{expected} ranks, and there are traces only of {found}"
-            ));
-        }
-        let is_covered = |process: &Process| process.complete && process.has_judged();
-        Self {
+            format!("the job had {at_least}{expected} ranks, and there are traces only of {found}")
+        });
+        warnings.extend(
+            missing_ranks
+                .clone()
+                .filter(|_| selection == Selection::All),
+        );
+        let mut job = Self {
             version: JSON_VERSION,
             violations: processes.iter().map(Process::count).sum(),
-            complete: is_all_read && !lacks_ranks && processes.iter().all(is_covered),
+            complete: false,
+            gap: None,
+            left_out: NonZeroUsize::new(left_out.possible_traces),
             warnings,
             processes,
-        }
+        };
+        let of_a_process = job.processes.iter().find_map(Process::gap);
+        job.gap = job.unread().or(missing_ranks).or(of_a_process);
+        job.complete = job.gap.is_none();
+        job
     }
 
     pub fn reports(&self) -> impl Iterator<Item = (&Process, &Report)> {

@@ -25,6 +25,9 @@ pub(crate) struct Process<R = Report> {
     pub started_unix_ms: u64,
     /// Whether the trace holds all of the run that the options would judge.
     pub complete: bool,
+    /// The signal that ended the process, where it still wrote the end of its trace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<i32>,
     pub warnings: Vec<String>,
     /// One for each guard's name and rule: a loop that ran again and again is summed.
     pub reports: Vec<R>,
@@ -86,6 +89,19 @@ impl Process {
 
     pub fn has_judged(&self) -> bool {
         self.reports.iter().any(|report| report.judged_steps > 0)
+    }
+
+    /// Why it would show no violation even if its run had one.
+    pub fn gap(&self) -> Option<String> {
+        let has_watched = |it: &Report| !it.watched.is_empty() || !it.usage.is_empty();
+        let mut judged = self.reports.iter().filter(|it| it.judged_steps > 0);
+        let gap = match self.complete {
+            false => "holds only part of its run",
+            true if !self.has_judged() => "has no step that was judged",
+            true if !judged.any(has_watched) => "is of a run in which no memory was watched",
+            true => return None,
+        };
+        Some(format!("{} {gap}", self.file))
     }
 
     pub fn label(&self) -> String {

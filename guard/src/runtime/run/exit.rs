@@ -8,6 +8,7 @@ use crate::config::{Suppressions, environment};
 use crate::report::notices;
 use crate::runtime::guard::list;
 use crate::runtime::process::{self, fork, harness, output, recording, signals, status};
+use crate::trace::writer::ProcessEnd;
 
 /// Opens the trace and asks to be told of the end, unless that has been done.
 pub(super) fn prepare() {
@@ -18,7 +19,7 @@ pub(super) fn prepare() {
     PREPARED.call_once(|| {
         harness::get();
         status::at_exit(at_exit);
-        signals::watch(|_| give_last_verdicts());
+        signals::watch(|signal| give_last_verdicts(ProcessEnd::Signal(signal)));
         warnings.extend(environment::get().iter().flat_map(|it| it.warnings.clone()));
         warnings.extend(recording::open().err());
     });
@@ -34,11 +35,11 @@ pub(crate) fn end_all_guards() {
 
 fn at_exit(status: Option<c_int>) {
     signals::wait_if_dying();
-    give_last_verdicts();
+    give_last_verdicts(status.map_or(ProcessEnd::Unknown, |it| ProcessEnd::Status(it & 0xff)));
     status::settle(status);
 }
 
-fn give_last_verdicts() {
+fn give_last_verdicts(end: ProcessEnd) {
     process::mark_ending();
     if process::is_off() {
         return;
@@ -53,6 +54,6 @@ fn give_last_verdicts() {
                 output::notice(&notices::unused_suppression(entry));
             }
         }
-        recording::write_out(|writer| writer.close());
+        recording::write_out(|writer| writer.close(end));
     });
 }

@@ -16,7 +16,7 @@ const HOSTILE: &str =
 /// Opens the page of the traces in `folder`, and gives what the body of a function returns there.
 fn in_browser(folder: &Path, script: &str) -> Value {
     let page = folder.join("page.html");
-    assert!(report(folder, &["--html", text(&page)]).code < 2);
+    assert!(report(folder, &["--html", text(&page), "--allow-incomplete"]).code < 2);
     let catch =
         "<head><script>const errors = []; onerror = message => errors.push(message);</script>";
     let probe = format!(

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::cli::trace::process::Process;
 use crate::model::{Size, Source};
+use crate::report::Violation;
 use crate::report::text::plural;
 use crate::trace::format::{Dropped, Watching};
 use crate::trace::words::{Spelling, Word};
@@ -11,6 +12,12 @@ use crate::trace::words::{Spelling, Word};
 #[derive(Default)]
 pub(super) struct Gaps {
     pub exited: bool,
+    /// The process's exit status. Zero if it is not known.
+    pub status: i32,
+    /// Whether a panic ended one of its guards.
+    pub has_unwound: bool,
+    /// What would be leaks, had the run ended where its trace stops.
+    pub growing: Vec<Violation>,
     /// The size at which the file was full.
     pub limit: Option<Size>,
     pub dropped: Dropped,
@@ -47,15 +54,34 @@ impl Gaps {
         source.try_into().map_err(note).ok()
     }
 
+    /// Whether the trace has every event up to the process's exit.
+    pub fn reaches_the_exit(&self) -> bool {
+        self.exited && self.limit.is_none()
+    }
+
+    /// How the program failed, unless it was of a violation.
+    fn own_failure(&self) -> Option<String> {
+        match self.status {
+            _ if self.panicked_at.is_some() => None,
+            _ if self.has_unwound => Some("a panic of the program's own ended a guard".to_owned()),
+            0 => None,
+            status => Some(format!("the program exited with status {status}")),
+        }
+    }
+
     /// `is_judged_anew` says that options replace the recorded ones.
     pub fn tell(self, process: &mut Process, is_judged_anew: bool) {
         // Under the recorded options the panic is the verdict. Under others the run might have gone on.
         let panicked_at = self.panicked_at.filter(|_| is_judged_anew);
-        let is_whole = self.exited && self.limit.is_none() && self.cut.is_none();
+        let failure = self.own_failure();
+        let is_whole = self.reaches_the_exit() && self.cut.is_none() && failure.is_none();
         process.complete = is_whole && panicked_at.is_none() && !self.is_partly_unjudged;
         process.dropped += u64::from(self.dropped.violations);
 
         let mut warn = |warning: String| process.warnings.push(warning);
+        if let Some(failure) = failure {
+            warn(format!("{failure}, so the run may have stopped early"));
+        }
         if let Some(step) = panicked_at {
             warn(format!(
                 "the run stopped at step {step}, where a violation panicked, unless it caught the \
@@ -96,6 +122,16 @@ impl Gaps {
                 "the trace stops before the process's exit: it was killed, or still runs"
                     .to_owned(),
             ),
+        }
+        for growth in &self.growing {
+            let (guard, bytes, place) = (&growth.guard, growth.bytes, growth.place);
+            let line = growth
+                .location()
+                .map_or(String::new(), |it| format!(" at {it}"));
+            warn(format!(
+                "`{guard}` had gained {bytes} on {place}{line}, and was still gaining where the \
+                 trace stops. Only a whole run can tell whether that is a leak"
+            ));
         }
         let quoted = |word: &str| word.escape_debug().take(40).collect::<String>();
         if let Some((kind, count)) = self.skipped {

@@ -1,6 +1,6 @@
 //! A recorded guard: its session, and what a replay knows of it besides.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -16,6 +16,8 @@ pub(super) struct RecordedGuard {
     pub timeline: Option<usize>,
     /// False if its rule is not known, so that only the violations that it recorded count.
     pub is_judged: bool,
+    /// Whether the live guard found a leak.
+    pub has_leaked: Cell<bool>,
     pub cell: RefCell<SessionCell<Rc<Self>>>,
     /// The latest search for keepers in each place, and the step whose verdict it explains.
     pub searches: RefCell<BTreeMap<Place, (StepId, Search)>>,

@@ -18,12 +18,13 @@ use crate::config::Rules;
 use crate::config::suppressions::Suppression;
 use crate::engine::Alarm;
 use crate::model::{
-    Block, Ending, Epoch, Exemption, GuardId, Marks, Provenance, Reading, Role, Rule, Size, Spike,
-    StackId, StepId, Worker, signed,
+    Block, Check, Ending, Epoch, Exemption, GuardId, Marks, Provenance, Reading, Role, Rule, Size,
+    Spike, StackId, StepId, Worker, signed,
 };
 use crate::report::NoticeKind;
 use crate::session::{
-    Audience, Claim, Event, LiveBlock, Lookups, Moment, Repeats, Session, SessionHandle, review,
+    Audience, Claim, Event, LiveBlock, Lookups, Moment, Repeats, Session, SessionHandle,
+    leaks_so_far, review,
 };
 use crate::trace::format::{self, Record};
 use crate::trace::words::Word;
@@ -172,11 +173,17 @@ impl Replay<'_> {
                     None => _ = self.guard(notice.guard)?,
                 }
             }
-            Record::Finish { guard } => self.finish(&self.guard(guard)?, true),
+            Record::Finish { guard, panicking } => {
+                self.gaps.has_unwound |= panicking;
+                self.finish(&self.guard(guard)?, true);
+            }
             Record::Limit { bytes, dropped } => {
                 (self.gaps.limit, self.gaps.dropped) = (Some(bytes.into()), dropped)
             }
-            Record::Exit {} => self.gaps.exited = true,
+            Record::Exit { status, signal } => {
+                (self.gaps.exited, self.gaps.status) = (true, status);
+                self.process.signal = signal;
+            }
         }
         Ok(())
     }
@@ -253,6 +260,7 @@ impl Replay<'_> {
             timeline: timeline
                 .and_then(|timeline| timeline.add_guard(&record.name, &rules, inherited)),
             is_judged: rule.is_some(),
+            has_leaked: Default::default(),
             cell: Default::default(),
             searches: Default::default(),
         });
@@ -348,6 +356,12 @@ impl Replay<'_> {
         if violation.panics {
             self.gaps.panicked_at = Some(violation.step.0);
         }
+        if let Some(guard) = self.guards.get(&violation.guard)
+            && violation.check == Word::Known(Check::Leak)
+            && self.gaps.limit.is_none()
+        {
+            guard.has_leaked.set(true);
+        }
         let is_known = self
             .gaps
             .needed(violation.check)
@@ -436,6 +450,17 @@ impl Replay<'_> {
         Ok(())
     }
 
+    /// Where a trace stops before its guard did, growth may yet have ended, and so gets no verdict.
+    fn note_growth(&mut self, guard: &Rc<RecordedGuard>) {
+        let lookups = Lookups {
+            symbols: &self.symbols,
+            room: |_| None,
+            keepers: &|_| None,
+        };
+        let leaks = leaks_so_far(guard, Moment::Preview, lookups);
+        self.gaps.growing.extend(leaks.into_iter().take(1));
+    }
+
     /// Adds the guard's report, unless it has nothing to say. `was_recorded` is false where the
     /// trace stops before the guard did.
     fn finish(&mut self, guard: &Rc<RecordedGuard>, was_recorded: bool) {
@@ -444,8 +469,12 @@ impl Replay<'_> {
         for step in open {
             let _ = self.close(guard, step, Ending::Cancelled, &[]);
         }
-        let alarms = guard.drained(|it| it.last_alarms()).unwrap_or_default();
-        self.review(guard, alarms, Moment::End);
+        if was_recorded || guard.has_leaked.get() || self.gaps.reaches_the_exit() {
+            let alarms = guard.drained(|it| it.last_alarms()).unwrap_or_default();
+            self.review(guard, alarms, Moment::End);
+        } else if guard.is_judged && !self.gaps.exited {
+            self.note_growth(guard);
+        }
         self.guards.remove(&guard.id);
         let report = guard.finish(Audience::Reader, &self.symbols);
         let Some(mut report) = report.filter(|_| guard.is_judged) else {
