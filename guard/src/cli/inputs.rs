@@ -5,9 +5,9 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use flate2::bufread::MultiGzDecoder;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
+use super::bounded::Unpacked;
 use super::output::{Error, warn};
 use crate::cli::trace::merge::LeftOut;
 use crate::cli::trace::reader::{self, Reader};
@@ -32,7 +32,6 @@ pub(super) fn files(
     rank: Option<u32>,
     outputs: &[&Path],
 ) -> Result<(Vec<PathBuf>, LeftOut), Error> {
-    let real = |file: &Path| fs::canonicalize(file).unwrap_or_else(|_| file.to_owned());
     let outputs: Vec<_> = outputs.iter().map(|file| real(file)).collect();
     let (mut files, mut passed) = (Vec::new(), Vec::new());
     for path in paths {
@@ -41,12 +40,9 @@ pub(super) fn files(
             continue;
         }
         let mut has_trace = false;
-        for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
+        for entry in walk(path) {
             let (file, found) = match entry {
-                Ok(entry) if entry.file_type().is_dir() => continue,
-                Ok(entry) => (entry.path().to_owned(), examine(entry.path())?),
-                // What a link to an enclosing folder leads to is read already.
-                Err(error) if error.loop_ancestor().is_some() => continue,
+                Ok(file) => (file.clone(), examine(&file)?),
                 Err(error) => {
                     let file = error.path().unwrap_or(path).to_owned();
                     let cause = error.io_error().map(ToString::to_string);
@@ -77,6 +73,34 @@ pub(super) fn files(
     Ok((files, left_out(passed)))
 }
 
+fn real(path: &Path) -> PathBuf {
+    fs::canonicalize(path).unwrap_or_else(|_| path.to_owned())
+}
+
+/// The files below a folder. Links are followed, and each folder is entered once however many lead to it.
+fn walk(folder: &Path) -> Vec<walkdir::Result<PathBuf>> {
+    let (mut roots, mut entered, mut files) =
+        (vec![folder.to_owned()], BTreeSet::new(), Vec::new());
+    while let Some(root) = roots.pop() {
+        let is_new = |it: &DirEntry| !it.file_type().is_dir() || entered.insert(real(it.path()));
+        for entry in WalkDir::new(root)
+            .sort_by_file_name()
+            .into_iter()
+            .filter_entry(is_new)
+        {
+            match entry {
+                Ok(entry) if !entry.path().is_dir() => files.push(Ok(entry.into_path())),
+                Ok(link) if link.depth() > 0 && link.path_is_symlink() => {
+                    roots.push(real(link.path()))
+                }
+                Ok(_) => {}
+                Err(error) => files.push(Err(error)),
+            }
+        }
+    }
+    files
+}
+
 fn other(cause: &dyn std::fmt::Display, may_be_a_trace: bool) -> Result<Header, Passed> {
     Err(Passed {
         cause: cause.to_string(),
@@ -88,8 +112,10 @@ fn other(cause: &dyn std::fmt::Display, may_be_a_trace: bool) -> Result<Header, 
 fn examine(file: &Path) -> Result<Result<Header, Passed>, Error> {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let is_named_so = name.to_ascii_lowercase().contains(EXTENSION);
-    if !file.is_file() {
-        return Ok(other(&"it is not a regular file", is_named_so));
+    match file.metadata() {
+        Ok(found) if found.is_file() => {}
+        Ok(_) => return Ok(other(&"it is not a regular file", is_named_so)),
+        Err(error) => return Ok(other(&error, true)),
     }
     Ok(match header(file) {
         Ok(found) if is_packed_copy(file, &found) => {
@@ -139,7 +165,7 @@ pub(super) fn open(file: &Path) -> Result<Box<dyn BufRead>, reader::Error> {
         false => Box::new(BufReader::with_capacity(BUFFER, File::open(file)?)),
     };
     if input.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
-        input = Box::new(BufReader::with_capacity(BUFFER, MultiGzDecoder::new(input)));
+        input = Box::new(BufReader::with_capacity(BUFFER, Unpacked::new(input)));
         input.fill_buf().map_err(reader::Error::Gzip)?;
     }
     Ok(input)

@@ -1,5 +1,6 @@
 //! The `gpu-guard` command line. It is public only for its binary and the fuzzers.
 
+mod bounded;
 mod compare;
 mod doctor;
 #[cfg(any(test, fuzzing))]

@@ -5,6 +5,7 @@ mod compare;
 mod completeness;
 mod fixtures;
 mod folders;
+mod limits;
 mod many_stacks;
 mod other_tools;
 mod out_of_memory;

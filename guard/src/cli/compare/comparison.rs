@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use rustc_hash::FxHashSet;
 use serde::{Serialize, Serializer};
 
 use super::pairing::{self, Guard, Pair};
@@ -20,6 +21,9 @@ pub(super) struct Comparison {
     pub notes: Vec<String>,
     /// Those that have regressed come first.
     pub places: Vec<PlaceChange>,
+    /// The gaps and notes so far, so that none is given twice.
+    #[serde(skip)]
+    said: FxHashSet<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
@@ -139,11 +143,12 @@ impl Comparison {
 
     fn note(&mut self, note: String) {
         self.notes
-            .extend((!self.notes.contains(&note)).then_some(note));
+            .extend(self.said.insert(note.clone()).then_some(note));
     }
 
     fn gap(&mut self, gap: String) {
-        self.gaps.extend((!self.gaps.contains(&gap)).then_some(gap));
+        self.gaps
+            .extend(self.said.insert(gap.clone()).then_some(gap));
     }
 
     fn add_guard(&mut self, old: &Saved, new: Guard, tolerances: &[Tolerance]) {

@@ -1,6 +1,7 @@
 //! Finds which guard, place and site of the old run is which of the new, though lines have moved, the
 //! project lies in another folder and a rank has another GPU.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::path::Path;
@@ -138,20 +139,30 @@ pub(super) fn sites<'a>(old: &'a [SiteUsage], new: &'a [SiteUsage]) -> Vec<Pair<
     pair(keyed(old, &moved), keyed(new, &FxHashMap::default()))
 }
 
-/// For each file of the old sites, the file of the new whose path ends most like its own.
+/// For each file of the old sites, the file of the new whose path ends most like its own. Of
+/// several it is the shortest, so that `src/lib.rs` is the root package's and no member's.
 fn moved_files<'a>(old: &'a [SiteUsage], new: &'a [SiteUsage]) -> FxHashMap<&'a Path, &'a Path> {
     let files = |sites: &'a [SiteUsage]| -> BTreeSet<&Path> {
         let frames = sites.iter().flat_map(|site| &site.frames);
         frames.filter_map(|frame| frame.file.as_deref()).collect()
     };
-    let likeness = |a: &Path, b: &Path| {
-        let ends = a.iter().rev().zip(b.iter().rev());
-        (ends.take_while(|(a, b)| a == b).count(), a == b)
-    };
-    let new = files(new);
+    let mut new = Vec::from_iter(files(new));
+    new.sort_by_cached_key(|file| Reverse(file.iter().count()));
+    let ends = new
+        .into_iter()
+        .flat_map(|file| endings(file).map(move |it| (it, file)));
+    let by_ending: FxHashMap<_, _> = ends.collect();
     let moved = files(old).into_iter().filter_map(|file| {
-        let likest = new.iter().max_by_key(|it| likeness(file, it))?;
-        (likeness(file, likest).0 > 0).then_some((file, *likest))
+        let likest = endings(file).filter_map(|it| by_ending.get(&it)).last()?;
+        Some((file, *likest))
     });
     moved.collect()
+}
+
+/// The keys of a path's last part, of its last two, and so on.
+fn endings(file: &Path) -> impl Iterator<Item = Key> {
+    file.iter().rev().scan(None, |ending, part| {
+        *ending = key((*ending, part));
+        Some(*ending)
+    })
 }

@@ -2,12 +2,13 @@
 //! compare exactly as their saved report would.
 
 use std::collections::BTreeSet;
-use std::io::BufRead;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, from_value, json};
 
+use crate::cli::bounded;
 use crate::cli::inputs::{self, names_the_format, open, unreadable};
 use crate::cli::output::Error;
 use crate::cli::trace::merge::{JSON_VERSION, Job, LeftOut, Selection};
@@ -147,18 +148,24 @@ fn saved(mut input: impl BufRead) -> Result<Value, Error> {
         [0xef, 0xbb, 0xbf, ..] => input.consume(3),
         _ => {}
     }
-    let json: Value = serde_json::from_reader(input).map_err(|error| {
-        format!("it is neither a trace nor the output of `gpu-guard report --json`: {error}")
+    let json = serde_json::from_reader(BufReader::new(bounded::Json::new(input)));
+    let json: Value = json.map_err(|error| match error.is_io() {
+        true => std::io::Error::from(error).to_string(),
+        false => format!("it is neither a trace nor a report of gpu-guard's: {error}"),
     })?;
-    let of_one_process =
-        |reports| json!({ "processes": [{ "complete": true, "reports": reports }] });
+    // `json!` would copy the reports.
+    let of_one_process = |reports| {
+        let mut run = json!({ "processes": [{ "complete": true }] });
+        run["processes"][0]["reports"] = reports;
+        run
+    };
     match json["version"].as_u64() {
         Some(version) if version > JSON_VERSION.into() => Err(format!(
             "it has version {version}, and this gpu-guard reads version {JSON_VERSION}; update gpu-guard"
         )
         .into()),
         _ if json.is_array() => Ok(of_one_process(json)),
-        _ if json.get("usage").is_some() => Ok(of_one_process(json!([json]))),
+        _ if json.get("usage").is_some() => Ok(of_one_process(vec![json].into())),
         _ => Ok(json),
     }
 }

@@ -1,6 +1,7 @@
 //! The files that `report` writes, and what they must not replace.
 
 use std::fs;
+use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
 
 use crate::cli::inputs::header;
@@ -63,7 +64,23 @@ fn is_same_file(a: &Path, b: &Path) -> bool {
 }
 
 pub(super) fn save(out: &Path, bytes: &[u8]) -> Result<(), Error> {
-    let folder = out.parent().map_or(Ok(()), fs::create_dir_all);
-    let saved = folder.and_then(|()| fs::write(out, bytes));
+    let saved = match out.metadata() {
+        // A pipe or a device cannot be replaced.
+        Ok(found) if !found.is_file() => fs::write(out, bytes),
+        found => replace(&resolve(out), bytes, found.ok().map(|it| it.permissions())),
+    };
     saved.map_err(|error| format!("cannot write {}: {error}", out.display()).into())
+}
+
+/// Gives a file all of these bytes, or else leaves it as it was.
+fn replace(file: &Path, bytes: &[u8], permissions: Option<fs::Permissions>) -> io::Result<()> {
+    let folder = file.parent().unwrap_or(file);
+    fs::create_dir_all(folder)?;
+    // Unlike a temporary file, the draft has the permissions of any new file.
+    let mut draft = tempfile::Builder::new().make_in(folder, |it| fs::File::create_new(it))?;
+    let written = draft.as_file_mut();
+    permissions.map_or(Ok(()), |it| written.set_permissions(it))?;
+    written.write_all(bytes)?;
+    written.sync_all()?;
+    Ok(draft.persist(file).map(drop)?)
 }

@@ -5,12 +5,15 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::reader::Inconsistency;
-use crate::model::{Frame, Frames, Held, Keeper, MOST_KEEPERS, Search, StackId, Symbols};
-use crate::trace::format;
+use crate::model::{Frame, Frames, Held, Keeper, MOST_KEEPERS, Search, Size, StackId, Symbols};
+use crate::trace::format::{self, clip};
 use crate::trace::words::Word;
 
 /// Far more than a stack of 128 calls has, with all that was inlined into them.
 const MOST_FRAMES: usize = 4096;
+
+/// Reports copy a stack's names, so a few long ones that repeat could fill the memory.
+const MOST_TEXT: Size = Size::mib(4);
 
 #[derive(Default)]
 pub(crate) struct RecordedSymbols {
@@ -23,20 +26,28 @@ pub(crate) struct RecordedSymbols {
 impl RecordedSymbols {
     pub(super) fn add_frame(&mut self, record: format::Frame) {
         let frame = Arc::new(Frame {
-            function: record.function,
-            file: record.file.map(Into::into),
+            function: clip(&record.function),
+            file: record.file.map(|it| clip(&it).into()),
             line: record.line,
             column: record.column,
-            library: record.library,
+            library: record.library.as_deref().map(clip),
         });
         self.sources
-            .extend(record.source.map(|source| (frame.clone(), source)));
+            .extend(record.source.map(|source| (frame.clone(), clip(&source))));
         self.frames.insert(record.id, frame);
     }
 
     pub(super) fn add_stack(&mut self, stack: &format::Stack) -> Result<(), Inconsistency> {
         let ids = &stack.frames[..stack.frames.len().min(MOST_FRAMES)];
-        self.look_up(ids)?;
+        let text = |frame: &Frame| {
+            let file = frame.file.as_ref().map_or(0, |it| it.as_os_str().len());
+            (frame.function.len() + file + frame.library.as_ref().map_or(0, String::len)) as u64
+        };
+        if self.look_up(ids)?.iter().map(text).sum::<u64>() > MOST_TEXT.get() {
+            return Err(format!(
+                "the names in this stack take more than {MOST_TEXT}, which no program's do"
+            ));
+        }
         self.stacks.insert(stack.id, ids.into());
         Ok(())
     }
