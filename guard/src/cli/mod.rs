@@ -7,6 +7,7 @@ mod doctor;
 pub mod fuzzing;
 mod inputs;
 mod output;
+mod portable;
 mod report;
 mod trace;
 mod usage;
@@ -26,8 +27,8 @@ enum Command {
     Doctor(doctor::Arguments),
 }
 
-const EXIT_CODES: &str = "Exit codes: 0 all is well; 1 `report` found a violation, `compare` a \
-                          regression or `doctor` an error; 2 the run is incomplete, or the command itself \
+const EXIT_CODES: &str = "Exit codes: 0 all is well; 1 `report` found a violation, `compare` that or a \
+                          regression, or `doctor` an error; 2 the run is incomplete, or the command itself \
                           failed.";
 
 /// Runs the command line on the process's arguments.

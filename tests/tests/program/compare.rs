@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use gpu_guard::{Guard, Rule};
 use gpu_guard_tests::block;
-use gpu_guard_tests::program::{Said, command, files, report};
+use gpu_guard_tests::program::{Said, command, files, report, text};
 use gpu_guard_tests::verdict::{KIB, MIB, assert_says};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use crate::folders::gzip;
 use crate::{Recorded, fixture, items, record, scratch};
 
-fn compare(old: impl AsRef<Path>, new: impl AsRef<Path>, options: &[&str]) -> Said {
+pub fn compare(old: impl AsRef<Path>, new: impl AsRef<Path>, options: &[&str]) -> Said {
     Said::by(
         command()
             .arg("compare")
@@ -58,6 +58,13 @@ impl Saved {
         fs::write(&file, bytes).unwrap();
         file
     }
+
+    fn baseline(&self, trace: &Path) -> PathBuf {
+        let file = self.0.path().join("committed.json");
+        let said = report(trace, &["--baseline", text(&file)]);
+        assert!(said.code < 2, "{said:#?}");
+        file
+    }
 }
 
 fn regressed(place: &Value) -> Vec<&str> {
@@ -87,6 +94,7 @@ fn two_runs_are_equal_in_every_form() {
         old.folder.path().to_owned(),
         saved.file("trace.gz", gzip(&fs::read(old.file()).unwrap())),
         saved.file("baseline.json", &json),
+        saved.baseline(&old.file()),
         saved.file(
             "windows.json",
             format!("\u{feff}{}", json.replace('\n', "\r\n")),
@@ -131,11 +139,14 @@ fn moved(trace: &Path) -> String {
 #[test]
 fn moved_lines_and_folders_do_not_count() {
     let (old, saved) = (train(""), Saved::new());
-    let said = compare(
-        old.file(),
-        saved.file("new", moved(&old.file())),
-        &["--json"],
-    );
+    let new = saved.file("new", moved(&old.file()));
+    for baseline in [old.file(), saved.baseline(&old.file())] {
+        assert_all_sites_pair(compare(baseline, &new, &["--json"]));
+    }
+}
+
+#[track_caller]
+fn assert_all_sites_pair(said: Said) {
     assert_eq!(json!([said.code, said.json()["notes"]]), json!([0, []]));
     let sites = said.json()["places"][0]["sites"].take();
     assert_eq!(items(&sites).len(), 4);
@@ -251,18 +262,38 @@ fn a_run_that_stopped_early_or_saw_less_does_not_pass() {
             .filter(|line| !kinds.iter().any(|kind| line[2..].starts_with(kind)))
             .collect()
     };
+    let exit = |record: &str| whole.replace("{\"exit\":{}}", record);
+    let first_steps = &whole[..whole.find("{\"begin\":{\"guard\":1,\"step\":5,").unwrap()];
+    let signal = "{\"exit\":{\"signal\":15}}";
+    assert_eq!(
+        compare(&healthy, saved.file("new", exit(signal)), &[]).code,
+        0
+    );
     for (trace, gap) in [
         (
             fs::read_to_string(fixture("cublas-leak.jsonl")).unwrap(),
             "ran 2 steps, and 8 in the old run",
         ),
+        (
+            exit("{\"exit\":{\"status\":1}}"),
+            "holds only part of its run",
+        ),
+        (
+            whole.replace("{\"finish\":{", "{\"finish\":{\"panicking\":true,"),
+            "holds only part of its run",
+        ),
+        (format!("{first_steps}{signal}"), "signal 15 stopped it"),
         (without(&["exit"]), "holds only part of its run"),
         (
             without(&["watched", "alloc", "free"]),
             "watched the driver in the old run",
         ),
     ] {
-        let said = compare(&healthy, saved.file("new", trace), &["--json"]);
+        let said = compare(
+            &healthy,
+            saved.file("new", trace),
+            &["--json", "--allow-violations"],
+        );
         assert_eq!(
             json!([said.code, said.json()["verdict"]]),
             json!([2, "incomplete"])
@@ -277,7 +308,7 @@ fn reports_of_the_release_compare_in_what_they_have() {
     for saved in files(released("any").parent().unwrap()) {
         let trace = fixture(&format!("{}.jsonl", saved.file_stem().unwrap().display()));
         for (old, new) in [(&saved, &saved), (&saved, &trace), (&trace, &saved)] {
-            let said = compare(old, new, &["--tolerance", "0"]);
+            let said = compare(old, new, &["--tolerance", "0", "--allow-violations"]);
             assert_eq!(said.code, 0, "{said:#?}");
             assert_says(&said.stdout, &["unchanged", "0.1.0, which saved no sites"]);
         }
@@ -337,7 +368,8 @@ fn names_and_lines_stay_text() {
         &["| +4.00 MiB | = | +1 | `src/a\\|b'<img src=x>\\u{1b}[2J\\n# c.rs:3` (new) |"],
     );
     let mut outside_code = markdown.split('`').step_by(2);
-    assert!(outside_code.all(|part| !part.contains('<')), "{markdown}");
+    let has_no_tag = |part: &str| !part.replace("\\<", "").contains('<');
+    assert!(outside_code.all(has_no_tag), "{markdown}");
 }
 
 #[test]
@@ -357,14 +389,112 @@ fn the_fields_and_words_of_a_later_version_compare_too() {
         saved.file(&format!("{name}-{peak}.json"), run.to_string())
     };
     let old = later("nvml", MIB);
-    let said = compare(&old, later("nvml", 2 * MIB), &[]);
+    assert_says(
+        &compare(&old, &old, &[]).stdout,
+        &["the check \"churn\" failed"],
+    );
+    let said = compare(&old, later("nvml", 2 * MIB), &["--allow-violations"]);
     assert_eq!(said.code, 1, "{said:#?}");
     assert_says(
         &said.stdout,
         &[r#"on fabric memory ({"remainder":1}): regressed"#],
     );
     assert_says(
-        &compare(&old, later("malloc", MIB), &[]).stderr,
+        &compare(&old, later("malloc", MIB), &["--allow-violations"]).stderr,
         &["watched the nvml in the old run"],
     );
+}
+
+#[test]
+fn a_violation_fails_even_if_the_baseline_has_it_too() {
+    let (leak, saved) = (fixture("candle-keep-loss.jsonl"), Saved::new());
+    let baseline = saved.baseline(&leak);
+    let json = saved.file("report.json", report(&leak, &["--json"]).stdout);
+    for (new, violation) in [
+        (&leak, "violation: `train`: memory grew by"),
+        (&json, "violation: `train`: memory grew by"),
+        (&baseline, "committed.json records"),
+    ] {
+        let said = compare(&baseline, new, &[]);
+        assert_eq!(said.code, 1, "{said:#?}");
+        assert_says(&said.stdout, &["the new run has a violation", violation]);
+    }
+    assert_eq!(compare(&baseline, &json, &["--allow-violations"]).code, 0);
+}
+
+#[test]
+fn a_folder_with_a_trace_too_few_or_too_many_does_not_pass() {
+    let (healthy, saved) = (fixture("cublas-healthy.jsonl"), Saved::new());
+    let trace = fs::read_to_string(&healthy).unwrap();
+    let earlier = saved.file("new/earlier.jsonl", &trace);
+    let folder = earlier.parent().unwrap();
+    assert_eq!(compare(&healthy, folder, &[]).code, 0);
+
+    let archive = saved.file("new/node2.zip", b"PK\x03\x04....");
+    let json = saved.file("new.json", report(folder, &["--json"]).stdout);
+    for new in [folder, &json] {
+        let said = compare(&healthy, new, &[]);
+        assert_eq!(said.code, 2);
+        assert_says(
+            &said.stderr,
+            &["1 file that may hold a trace could not be read"],
+        );
+    }
+    fs::remove_file(archive).unwrap();
+
+    let larger = saved.file("new/later.jsonl", trace.replace("\"size\":", "\"size\":4"));
+    assert_eq!(compare(&healthy, larger, &[]).code, 1);
+    let said = compare(&healthy, folder, &[]);
+    assert_eq!(said.code, 2);
+    assert_says(
+        &said.stderr,
+        &["ran in 2 processes, and in 1 in the old run"],
+    );
+}
+
+#[test]
+fn a_baseline_tells_nothing_of_its_machine_and_is_only_of_a_complete_run() {
+    let saved = Saved::new();
+    let sample = fs::read_to_string(fixture("version-1.jsonl")).unwrap();
+    let on = |machine: &str| {
+        let trace = sample
+            .replace(",\"rank\":2,\"ranks\":4", "")
+            .replace("node-1", machine)
+            .replace("/app/", &format!("/home/{machine}/app/"))
+            .replace(
+                "\"lenient\"",
+                &format!("\"/home/{machine}/app/src/main.rs:9\""),
+            )
+            .replace(
+                "a thread is not judged",
+                &format!("/home/{machine}/gpu-guard.toml"),
+            );
+        saved.file(&format!("{machine}.jsonl"), trace)
+    };
+    let baseline = saved.baseline(&on("laptop"));
+    let content = fs::read_to_string(&baseline).unwrap();
+    assert!(
+        !content.contains("laptop") && !content.contains("\"/"),
+        "{content}"
+    );
+    assert_says(&content, &["\"app/src/model.rs\"", "\"app/src/main.rs:9\""]);
+
+    let said = compare(&baseline, on("runner"), &["--json", "--allow-violations"]);
+    assert_eq!(said.code, 0, "{said:#?}");
+    let places = said.json()["places"].take();
+    let sites: Vec<_> = items(&places)
+        .iter()
+        .flat_map(|it| items(&it["sites"]))
+        .collect();
+    assert!(
+        sites.len() > 3 && sites.iter().all(|it| it["presence"] == "both"),
+        "{places:#}"
+    );
+
+    let killed = saved.file("killed", sample.replace("{\"exit\":{}}", ""));
+    assert_says(
+        &report(killed, &["--baseline", text(&baseline)]).stderr,
+        &["is not written"],
+    );
+    assert_eq!(fs::read_to_string(&baseline).unwrap(), content);
 }

@@ -8,6 +8,7 @@ use serde::{Serialize, Serializer};
 use super::pairing::{self, Guard, Pair};
 use super::run::{Run, Saved, SavedPlace};
 use super::tolerance::{Statistic, Tolerance};
+use crate::cli::portable::name_and_line;
 use crate::model::{Frame, Layer, SiteUsage, Usage};
 use crate::report::text::{plural, site_names};
 
@@ -16,6 +17,8 @@ use crate::report::text::{plural, site_names};
 pub(super) struct Comparison {
     version: u32,
     pub verdict: Verdict,
+    /// The first violation of each of the new run's guards.
+    pub violations: Vec<String>,
     /// What the old run has and the new one lacks, so that a regression could have gone unseen.
     pub gaps: Vec<String>,
     pub notes: Vec<String>,
@@ -31,6 +34,7 @@ pub(super) struct Comparison {
 pub(super) enum Verdict {
     #[default]
     Passed,
+    /// A figure has risen past its tolerance, or the new run has a violation.
     Regressed,
     /// Nothing that could be compared has regressed, but there are gaps.
     Incomplete,
@@ -102,7 +106,8 @@ impl Change {
 }
 
 impl Comparison {
-    pub fn new(old: &Run, new: &Run, tolerances: &[Tolerance]) -> Self {
+    /// With `allows_violations`, those of the new run are only noted.
+    pub fn new(old: &Run, new: &Run, tolerances: &[Tolerance], allows_violations: bool) -> Self {
         let mut all = Self {
             version: 1,
             ..Self::default()
@@ -114,8 +119,12 @@ impl Comparison {
                 all.gap(format!("the {side} run has no guard"));
             }
         }
-        for process in new.processes.iter().filter(|it| !it.complete) {
-            all.gap(format!("{} holds only part of its run", process.file));
+        all.add_gaps_in_traces(old, new);
+        for violation in violations(new) {
+            match allows_violations {
+                true => all.note(format!("in the new run, {violation}")),
+                false => all.violations.push(violation),
+            }
         }
         for pair in pairing::guards(old, new) {
             let label = |guard: Guard| match guard.rank {
@@ -133,12 +142,31 @@ impl Comparison {
         }
         all.places
             .sort_by_key(|it| Reverse((it.regressed, it.has_changed())));
-        if all.places.iter().any(|it| it.regressed) {
+        if all.places.iter().any(|it| it.regressed) || !all.violations.is_empty() {
             all.verdict = Verdict::Regressed;
         } else if !all.gaps.is_empty() {
             all.verdict = Verdict::Incomplete;
         }
         all
+    }
+
+    fn add_gaps_in_traces(&mut self, old: &Run, new: &Run) {
+        if let Some(unread) = new.unread() {
+            self.gap(format!("in the new run, {unread}"));
+        }
+        for process in new.processes.iter().filter(|it| !it.complete) {
+            self.gap(format!("{} holds only part of its run", process.file));
+        }
+        // One of them would take the old guard for its own, and the other would have none.
+        let before = pairing::processes_by_guard(old);
+        for (name, count) in pairing::processes_by_guard(new) {
+            if let Some(before) = before.get(name).filter(|&&it| it < count) {
+                self.gap(format!(
+                    "`{name}` ran in {count} processes, and in {before} in the old run; if the folder \
+                     holds an earlier run too, empty it before recording"
+                ));
+            }
+        }
     }
 
     fn note(&mut self, note: String) {
@@ -152,9 +180,13 @@ impl Comparison {
     }
 
     fn add_guard(&mut self, old: &Saved, new: Guard, tolerances: &[Tolerance]) {
-        let Guard { rank, saved: new } = new;
+        let Guard {
+            rank,
+            saved: new,
+            process,
+        } = new;
         let (name, old_name) = (&new.report.name, &old.report.name);
-        if pairing::name_and_line(old_name).0 != pairing::name_and_line(name).0 {
+        if name_and_line(old_name).0 != name_and_line(name).0 {
             self.note(format!(
                 "`{name}` is taken to be the old run's `{old_name}`"
             ));
@@ -165,9 +197,12 @@ impl Comparison {
                 "`{name}` ran {}, and {before} in the old run",
                 plural(steps, "step")
             );
-            match steps < before && new.has_violations {
-                true => self.gap(ran + "; it had a violation, so record it with `GPU_GUARD=warn`"),
-                false => self.note(ran),
+            match (steps < before, &new.violation, process.signal) {
+                (true, Some(_), _) => {
+                    self.gap(ran + "; it had a violation, so record it with `GPU_GUARD=warn`")
+                }
+                (true, _, Some(signal)) => self.gap(format!("{ran}; signal {signal} stopped it")),
+                _ => self.note(ran),
             }
         }
         if new.report.steady_steps == 0 && old.report.steady_steps > 0 {
@@ -219,6 +254,36 @@ impl Comparison {
             });
         }
     }
+}
+
+fn violations(run: &Run) -> Vec<String> {
+    let mut found = Vec::new();
+    for process in &run.processes {
+        let rank = process
+            .rank
+            .map_or(String::new(), |it| format!(" of rank {it}"));
+        for Saved {
+            report, violation, ..
+        } in &process.reports
+        {
+            found.extend(
+                violation
+                    .iter()
+                    .map(|it| format!("`{}`{rank}: {it}", report.name)),
+            );
+        }
+        if let count @ 1.. = process
+            .dropped
+            .saturating_add(process.after_limit.len() as u64)
+        {
+            found.push(format!(
+                "{} records {}",
+                process.file,
+                plural(count, "violation")
+            ));
+        }
+    }
+    found
 }
 
 impl PlaceChange {

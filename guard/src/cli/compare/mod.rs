@@ -18,11 +18,12 @@ use self::tolerance::Tolerance;
 use super::output::{Error, Outcome, print, print_as};
 use crate::report::text::{Palette, Styled};
 
-/// Compares two runs' peak, bytes kept and allocations a step, and fails if they have risen
+/// Compares two runs' peak, bytes kept and allocations a step, and fails if they have risen or NEW has
+/// a violation
 #[derive(clap::Args)]
 #[command(after_help = EXIT_CODES)]
 pub(super) struct Arguments {
-    /// The baseline: a trace, a folder of them, or a report saved as JSON
+    /// The baseline: a trace, a folder of them, or what `report --baseline` or `report --json` gave
     old: PathBuf,
 
     /// The run to judge, in any of those forms; `-` is stdin
@@ -33,6 +34,10 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "[FIGURE=]AMOUNT", allow_hyphen_values = true)]
     tolerance: Vec<Tolerance>,
 
+    /// Let the figures alone decide, even if NEW has violations
+    #[arg(long)]
+    allow_violations: bool,
+
     /// Print JSON instead of text
     #[arg(long)]
     json: bool,
@@ -42,8 +47,9 @@ pub(super) struct Arguments {
     markdown: bool,
 }
 
-const EXIT_CODES: &str = "Exit codes: 0 nothing has risen past the tolerance; 1 something has; 2 a \
-                          run cannot be read, or NEW lacks part of what OLD has.";
+const EXIT_CODES: &str = "Exit codes: 0 nothing has risen past the tolerance; 1 something has, or \
+                          NEW has a violation; 2 a run cannot be read, or NEW is incomplete or lacks \
+                          part of what OLD has.";
 
 impl Arguments {
     pub fn run(self) -> Result<Outcome, Error> {
@@ -51,7 +57,7 @@ impl Arguments {
             return Err("only one of the two runs can come from stdin".into());
         }
         let (old, new) = (run::read(&self.old)?, run::read(&self.new)?);
-        let comparison = Comparison::new(&old, &new, &self.tolerance);
+        let comparison = Comparison::new(&old, &new, &self.tolerance, self.allow_violations);
         let text = Styled(&comparison, Palette::of(&io::stdout()));
         match self.markdown {
             true => print(Markdown(&comparison))?,

@@ -2,13 +2,15 @@
 //! project lies in another folder and a rank has another GPU.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
 use super::run::{Run, Saved, SavedPlace};
+use crate::cli::portable::name_and_line;
+use crate::cli::trace::process::Process;
 use crate::model::{Frame, SiteUsage};
 
 /// Something of the old run and of the new. One of the two may be missing.
@@ -47,13 +49,22 @@ fn pair<T: Copy, const N: usize>(old: Vec<(T, [Key; N])>, new: Vec<(T, [Key; N])
 pub(super) struct Guard<'a> {
     pub rank: Option<u32>,
     pub saved: &'a Saved,
+    pub process: &'a Process<Saved>,
 }
 
-/// A guard that was not given a name has its builder's `file:line`.
-pub(super) fn name_and_line(name: &str) -> (&str, Option<u32>) {
-    let position = name.rsplit_once(':').filter(|it| it.0.ends_with(".rs"));
-    let position = position.and_then(|(file, line)| Some((file, Some(line.parse().ok()?))));
-    position.unwrap_or((name, None))
+/// How many processes have a guard of each name, whatever its line.
+pub(super) fn processes_by_guard(run: &Run) -> BTreeMap<&str, usize> {
+    let mut counts = BTreeMap::new();
+    for process in &run.processes {
+        let names = process
+            .reports
+            .iter()
+            .map(|it| name_and_line(&it.report.name).0);
+        for name in BTreeSet::from_iter(names) {
+            *counts.entry(name).or_default() += 1;
+        }
+    }
+    counts
 }
 
 /// Guards pair by rank and name. A rank's only guard may have been renamed.
@@ -65,10 +76,11 @@ pub(super) fn guards<'a>(old: &'a Run, new: &'a Run) -> Vec<Pair<Guard<'a>>> {
     let keyed = |run: &'a Run| {
         let guards = run.processes.iter().flat_map(|process| {
             let rank = process.rank.filter(|_| has_ranks);
-            process
-                .reports
-                .iter()
-                .map(move |saved| Guard { rank, saved })
+            process.reports.iter().map(move |saved| Guard {
+                rank,
+                saved,
+                process,
+            })
         });
         let mut guards: Vec<_> = guards.collect();
         let peak = |it: &Guard| it.saved.places.iter().map(|it| it.usage.peak).max();

@@ -132,6 +132,9 @@ impl Comparison {
             totals.any(|total| total.regressed && total.change.figure == *figure)
         };
         match self.verdict {
+            Verdict::Regressed if !self.places.iter().any(|it| it.regressed) => {
+                "the new run has a violation".to_owned()
+            }
             Verdict::Regressed => {
                 let figures = Statistic::ALL.into_iter().filter(has_regressed);
                 format!(
@@ -158,7 +161,11 @@ impl Comparison {
             let note = format!("`--json` also has {rest}, of which {regressed} regressed");
             remarks.push(("note", note));
         }
-        for (label, all) in [("missing", &self.gaps), ("note", &self.notes)] {
+        for (label, all) in [
+            ("violation", &self.violations),
+            ("missing", &self.gaps),
+            ("note", &self.notes),
+        ] {
             let shown = all.iter().take(MOST_NOTES);
             remarks.extend(shown.map(|it| (label, shorten(it, 3 * LONGEST_NAME))));
             if let more @ 1.. = all.len().saturating_sub(MOST_NOTES) {
@@ -166,7 +173,12 @@ impl Comparison {
             }
         }
         if self.verdict != Verdict::Passed {
-            let help = "if this is intended, save the new run as the baseline with `gpu-guard report --json`";
+            let help = match self.violations.is_empty() {
+                true => {
+                    "if this is intended, save a new baseline with `gpu-guard report --baseline`"
+                }
+                false => "`gpu-guard report` explains each violation of the new run",
+            };
             remarks.push(("help", help.to_owned()));
         }
         remarks

@@ -11,12 +11,13 @@ use serde_json::{Map, Value, from_value, json};
 use crate::cli::bounded;
 use crate::cli::inputs::{self, names_the_format, open, unreadable};
 use crate::cli::output::Error;
+use crate::cli::portable;
 use crate::cli::trace::merge::{JSON_VERSION, Job, LeftOut, Selection};
 use crate::cli::trace::reader;
 use crate::cli::trace::replay::{Overrides, Views, replay};
 use crate::model::{Place, Usage};
-use crate::report::Report;
-use crate::report::text::printable;
+use crate::report::text::{Brief, printable};
+use crate::report::{Report, Violation};
 
 pub(super) type Run = Job<Saved>;
 
@@ -27,7 +28,8 @@ pub(super) struct Saved {
     pub report: Report,
     /// False for a report of version 0.1.0, which has only the peak and what was live at the end.
     pub is_detailed: bool,
-    pub has_violations: bool,
+    /// Its first violation, in a line.
+    pub violation: Option<String>,
     /// The kinds of source that it watched. A program may take up or drop gpu-guard's allocators
     /// without hiding anything, so those are left out.
     pub sources: BTreeSet<String>,
@@ -64,6 +66,7 @@ impl TryFrom<Map<String, Value>> for Saved {
                 .unwrap_or_default()
         });
         let mut report: Report = from_value(fields.into())?;
+        report.name = portable::name(&report.name);
         if !is_detailed {
             report.steady_steps = report.steps;
         }
@@ -76,10 +79,17 @@ impl TryFrom<Map<String, Value>> for Saved {
         Ok(Self {
             report,
             is_detailed,
-            has_violations: !from_value::<Vec<Value>>(violations)?.is_empty(),
+            violation: from_value::<Vec<Value>>(violations)?.first().map(describe),
             sources: sources.filter(|kind| kind != "allocators").collect(),
             places: places.collect::<Result<_, _>>()?,
         })
+    }
+}
+
+fn describe(violation: &Value) -> String {
+    match Violation::deserialize(violation) {
+        Ok(known) => Brief(&known).to_string(),
+        Err(_) => format!("the check {} failed", violation["check"]),
     }
 }
 
@@ -117,8 +127,13 @@ pub(super) fn read(path: &Path) -> Result<Run, Error> {
         }
     };
     make_printable(&mut json);
-    from_value(json)
-        .map_err(|error| unreadable(path, &format!("it is not a report of gpu-guard's: {error}")))
+    let mut run: Run = from_value(json).map_err(|error| {
+        unreadable(path, &format!("it is not a report of gpu-guard's: {error}"))
+    })?;
+    for process in run.processes.iter_mut().filter(|it| it.file.is_empty()) {
+        process.file = printable(path.display());
+    }
+    Ok(run)
 }
 
 fn judge<'a>(
@@ -131,7 +146,7 @@ fn judge<'a>(
         let replayed = input.and_then(|it| replay(it, Overrides::default(), &mut Views::default()));
         let (mut process, _) = replayed.map_err(|error| unreadable(file, &error))?;
         process.file = file.display().to_string();
-        // All that counts of the violations is whether there were any.
+        // A comparison shows only the first of a guard's violations.
         for report in &mut process.reports {
             report.violations.truncate(1);
         }

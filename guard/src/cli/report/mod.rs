@@ -1,5 +1,6 @@
 //! `gpu-guard report`.
 
+mod baseline;
 mod outputs;
 
 use std::io;
@@ -40,6 +41,10 @@ pub(super) struct Arguments {
     #[arg(long)]
     json: bool,
 
+    /// Also write a baseline for `compare`, with no absolute path or host name, if the run is complete
+    #[arg(long, value_name = "OUT")]
+    baseline: Option<PathBuf>,
+
     /// Also write the timeline, as one HTML page
     #[arg(long, value_name = "OUT")]
     html: Option<PathBuf>,
@@ -55,7 +60,8 @@ const EXIT_CODES: &str = "Exit codes: 0 the whole run was judged, and has no vio
 impl Arguments {
     pub fn run(self) -> Result<Outcome, Error> {
         let (html, snapshot) = (self.html.as_deref(), self.snapshot.as_deref());
-        let outputs: Vec<&Path> = html.into_iter().chain(snapshot).collect();
+        let baseline = self.baseline.as_deref();
+        let outputs: Vec<&Path> = [html, snapshot, baseline].into_iter().flatten().collect();
         outputs::check(&outputs)?;
         let (files, left_out) = inputs::files(&self.paths, self.rank, &outputs)?;
         let (mut processes, mut page) = (Vec::<Process>::new(), Page::default());
@@ -110,7 +116,16 @@ impl Arguments {
             save(out, &bytes)?;
             remark(about);
         }
-        match run.gap.filter(|_| !self.allow_incomplete) {
+        let gap = run.gap.as_ref().filter(|_| !self.allow_incomplete);
+        match (baseline, gap) {
+            (Some(out), None) => save(out, baseline::render(&run).as_bytes())?,
+            (Some(out), Some(_)) => warn(format!(
+                "{} is not written, since the run is incomplete",
+                out.display()
+            )),
+            (None, _) => {}
+        }
+        match gap {
             Some(gap) if run.violations == 0 => Err(format!(
                 "the run is incomplete: {}; `--allow-incomplete` accepts that",
                 printable(gap)

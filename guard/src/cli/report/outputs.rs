@@ -18,12 +18,12 @@ pub(super) fn check(outputs: &[&Path]) -> Result<(), Error> {
             );
         }
     }
-    match outputs {
-        [html, snapshot] if is_same_file(html, snapshot) => {
-            Err("--html and --snapshot name the same file".into())
+    for (index, out) in outputs.iter().enumerate() {
+        if outputs[..index].iter().any(|it| is_same_file(it, out)) {
+            return Err(format!("two outputs name the same file, {}", out.display()).into());
         }
-        _ => Ok(()),
     }
+    Ok(())
 }
 
 /// Where a write to `path` would land, whether or not the file and its folders exist yet.
