@@ -241,6 +241,8 @@ records! {
         block: u64,
         #[serde(rename = "in")]
         steps?: Steps,
+        /// Whether the freeing thread is one that has begun no step.
+        by_worker?: bool,
         #[serde(default)]
         us: u64,
     }

@@ -1,6 +1,7 @@
 //! Turns a live guard's events into records. This only buffers, so it is safe inside the global
 //! allocator and the driver's callbacks, but for a search for keepers.
 
+use std::cell::Cell;
 use std::num::NonZeroU64;
 
 use super::format::{self, Record, Steps, clip};
@@ -11,6 +12,11 @@ use crate::model::{GuardId, Keeper, Memory, Role, Search, Size, StepId, Worker};
 use crate::report::{Notice, Violation};
 use crate::session::{Claim, Event, LiveBlock, Session, SessionHandle};
 use crate::stack::ProgramSymbols;
+
+thread_local! {
+    /// It has no destructor, so it can be read for as long as its thread frees memory.
+    static HAS_BEGUN_A_STEP: Cell<bool> = const { Cell::new(false) };
+}
 
 impl Writer {
     /// `after` is the `#[warm_up]` that the guard carries on from.
@@ -47,12 +53,16 @@ impl Writer {
     pub fn record(&mut self, guard: GuardId, event: Event) {
         let us = self.microseconds();
         let record = match event {
-            Event::Began(step, reach) => Record::Begin(format::Begin {
-                guard,
-                step,
-                threads: Known(reach),
-                us,
-            }),
+            Event::Began(step, reach) => {
+                HAS_BEGUN_A_STEP.set(true);
+                let threads = Known(reach);
+                Record::Begin(format::Begin {
+                    guard,
+                    step,
+                    threads,
+                    us,
+                })
+            }
             Event::Ended(step, ending, readings) => {
                 let readings = readings.iter().map(|reading| format::Reading {
                     place: Known(reading.place),
@@ -195,7 +205,12 @@ impl Writer {
         let (steps, us): (Steps, _) = (steps.collect(), self.microseconds());
         let (place, size) = (Known(live.block.place), live.block.size.get());
         self.push(&match live.number.map(NonZeroU64::get) {
-            Some(block) => Record::Free(format::Free { block, steps, us }),
+            Some(block) => Record::Free(format::Free {
+                block,
+                steps,
+                by_worker: !HAS_BEGUN_A_STEP.get(),
+                us,
+            }),
             None if steps.is_empty() => return,
             None => Record::FreeOlder(format::FreeOlder { place, size, steps }),
         });

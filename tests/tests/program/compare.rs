@@ -67,7 +67,7 @@ impl Saved {
     }
 }
 
-fn regressed(place: &Value) -> Vec<&str> {
+pub fn regressed(place: &Value) -> Vec<&str> {
     let figures = items(&place["figures"])
         .iter()
         .filter(|it| it["regressed"] == true);

@@ -16,6 +16,7 @@ mod released_reports;
 mod replay;
 mod snapshots;
 mod system;
+mod timing;
 
 use std::path::{Path, PathBuf};
 

@@ -7,8 +7,10 @@ use serde::{Serialize, Serializer};
 
 use super::pairing::{self, Guard, Pair};
 use super::run::{Run, Saved, SavedPlace};
+use super::timing;
 use super::tolerance::{Statistic, Tolerance};
 use crate::cli::portable::name_and_line;
+use crate::cli::trace::workers::line_name;
 use crate::model::{Frame, Layer, SiteUsage, Usage};
 use crate::report::text::{plural, site_names};
 
@@ -69,6 +71,9 @@ pub(super) struct Total {
     /// How far it may rise.
     #[serde(serialize_with = "number")]
     pub tolerance: f64,
+    /// The part of its rise that is put down to the timing of threads, and does not count.
+    #[serde(serialize_with = "number")]
+    pub timing: f64,
     pub regressed: bool,
 }
 
@@ -242,8 +247,8 @@ impl Comparison {
                 (None, None) => continue,
             };
             let scale = Scale::of(old, new, place.usage.place.layer);
-            let pair = (pair.0.map(|it| &it.usage), pair.1.map(|it| &it.usage));
             let figures = scale.totals(pair, tolerances);
+            let pair = (pair.0.map(|it| &it.usage), pair.1.map(|it| &it.usage));
             self.places.push(PlaceChange {
                 guard: name.clone(),
                 rank,
@@ -330,10 +335,28 @@ impl Scale {
         changes.collect()
     }
 
-    fn totals(&self, pair: Pair<&Usage>, tolerances: &[Tolerance]) -> Vec<Total> {
+    /// How much of a statistic's rise is at the lines whose changes are put down to timing.
+    fn timing(&self, pair: Pair<&SavedPlace>, change: Change) -> f64 {
+        let (Some(old), Some(new)) = pair else {
+            return 0.0;
+        };
+        let lines = timing::lines(old, new, change.figure);
+        let is_of_lines =
+            |it: &&SiteUsage| lines.contains(&*line_name(it.frames.first(), it.source.as_deref()));
+        let changes = self.changes(pair, |place, figure| {
+            let sites = place.usage.sites.iter().filter(is_of_lines);
+            sites
+                .map(|it| figure.of_site(it))
+                .fold(0, u64::saturating_add)
+        });
+        let own = changes.iter().find(|it| it.figure == change.figure);
+        own.map_or(0.0, |it| it.rise().min(change.rise()).max(0.0))
+    }
+
+    fn totals(&self, pair: Pair<&SavedPlace>, tolerances: &[Tolerance]) -> Vec<Total> {
         /// Means are not exact, and a rise of just the tolerance is to pass.
         const ROUNDING: f64 = 1e-6;
-        let changes = self.changes(pair, |usage, figure| match figure {
+        let changes = self.changes(pair, |SavedPlace { usage, .. }, figure| match figure {
             Statistic::Peak => usage.peak.get(),
             Statistic::Kept if self.is_detailed => usage.kept.get(),
             Statistic::Kept => usage.live.get(),
@@ -344,10 +367,12 @@ impl Scale {
             if change.figure != Statistic::Allocations {
                 tolerance = tolerance.floor();
             }
-            let regressed = change.rise() > tolerance + ROUNDING;
+            let timing = self.timing(pair, change);
+            let regressed = change.rise() - timing > tolerance + ROUNDING;
             Total {
                 change,
                 tolerance,
+                timing,
                 regressed,
             }
         });
@@ -368,11 +393,7 @@ impl Scale {
                     (_, None) => Presence::Gone,
                     _ => Presence::Both,
                 },
-                figures: self.changes(pair, |site, figure| match figure {
-                    Statistic::Peak => site.at_peak.get(),
-                    Statistic::Kept => site.kept.get(),
-                    Statistic::Allocations => site.allocations,
-                }),
+                figures: self.changes(pair, |site, figure| figure.of_site(site)),
                 frames: frames.clone(),
                 source: source.clone(),
             })

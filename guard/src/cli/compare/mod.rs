@@ -1,12 +1,13 @@
 //! `gpu-guard compare`.
 //!
 //! Each side is read as a `run`. `pairing` finds what the two have in common, `comparison` judges
-//! that against the `tolerance`, and `render` prints it.
+//! that against the `tolerance` and what `timing` explains, and `render` prints it.
 
 mod comparison;
 mod pairing;
 mod render;
 mod run;
+mod timing;
 mod tolerance;
 
 use std::io;

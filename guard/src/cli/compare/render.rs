@@ -75,17 +75,20 @@ impl PlaceChange {
             let change @ Change { figure, old, new } = total.change;
             let percent = 100.0 * change.rise() / old;
             let percent = percent.is_normal().then(|| format!(" ({percent:+.1}%)"));
-            let verdict = format!("past the tolerance of {}", figure.amount(total.tolerance));
+            let past = format!("past the tolerance of {}", figure.amount(total.tolerance));
+            let timing = format!("{} is the timing of threads", figure.amount(total.timing));
+            let remarks = [(total.regressed, past), (total.timing > 0.0, timing)];
+            let remarks: Vec<_> = remarks
+                .into_iter()
+                .filter(|it| it.0)
+                .map(|it| it.1)
+                .collect();
             rows.push(vec![
                 figure.name().to_owned(),
                 figure.amount(old),
                 figure.amount(new),
                 change.signed() + &percent.unwrap_or_default(),
-                if total.regressed {
-                    verdict
-                } else {
-                    String::new()
-                },
+                remarks.join("; "),
             ]);
         }
         let numbers = 1..4;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
+use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::{Map, Value, from_value, json};
 
@@ -13,8 +14,10 @@ use crate::cli::inputs::{self, names_the_format, open, unreadable};
 use crate::cli::output::Error;
 use crate::cli::portable;
 use crate::cli::trace::merge::{JSON_VERSION, Job, LeftOut, Selection};
+use crate::cli::trace::process::Process;
 use crate::cli::trace::reader;
 use crate::cli::trace::replay::{Overrides, Views, replay};
+use crate::cli::trace::workers::WorkerLine;
 use crate::model::{Place, Usage};
 use crate::report::text::{Brief, printable};
 use crate::report::{Report, Violation};
@@ -42,6 +45,7 @@ pub(super) struct SavedPlace {
     pub name: String,
     /// Its kind of memory and its layer.
     pub kind: String,
+    pub worker_lines: Vec<WorkerLine>,
 }
 
 impl TryFrom<Map<String, Value>> for Saved {
@@ -110,6 +114,7 @@ impl SavedPlace {
             usage: from_value(fields.into())?,
             name: known.map_or(kind.clone(), |place| place.to_string()),
             kind,
+            worker_lines: Vec::new(),
         })
     }
 }
@@ -130,10 +135,27 @@ pub(super) fn read(path: &Path) -> Result<Run, Error> {
     let mut run: Run = from_value(json).map_err(|error| {
         unreadable(path, &format!("it is not a report of gpu-guard's: {error}"))
     })?;
-    for process in run.processes.iter_mut().filter(|it| it.file.is_empty()) {
-        process.file = printable(path.display());
+    for process in &mut run.processes {
+        if process.file.is_empty() {
+            process.file = printable(path.display());
+        }
+        share_out_worker_lines(process);
     }
     Ok(run)
+}
+
+fn share_out_worker_lines(process: &mut Process<Saved>) {
+    let mut places = FxHashMap::default();
+    for saved in &mut process.reports {
+        for place in &mut saved.places {
+            places.insert((&*saved.report.name, &*place.name), &mut place.worker_lines);
+        }
+    }
+    for line in &process.worker_lines {
+        if let Some(lines) = places.get_mut(&(&*line.guard, &*line.place)) {
+            lines.push(line.clone());
+        }
+    }
 }
 
 fn judge<'a>(
@@ -143,7 +165,12 @@ fn judge<'a>(
 ) -> Result<Value, Error> {
     let mut processes = Vec::new();
     for (file, input) in traces {
-        let replayed = input.and_then(|it| replay(it, Overrides::default(), &mut Views::default()));
+        let workers = Some(Default::default());
+        let mut views = Views {
+            workers,
+            ..Views::default()
+        };
+        let replayed = input.and_then(|it| replay(it, Overrides::default(), &mut views));
         let (mut process, _) = replayed.map_err(|error| unreadable(file, &error))?;
         process.file = file.display().to_string();
         // A comparison shows only the first of a guard's violations.

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
-use crate::model::Size;
+use crate::model::{SiteUsage, Size};
 
 /// Runs of one program differ a little in their bytes, where threads race or lengths vary.
 const DEFAULT_FOR_BYTES: Amount = Amount::Percent(5.0);
@@ -39,6 +39,15 @@ pub(super) struct Tolerance {
 
 impl Statistic {
     pub const ALL: [Self; 3] = [Self::Peak, Self::Kept, Self::Allocations];
+
+    /// A site's part in it. The allocations are those of all steps.
+    pub fn of_site(self, site: &SiteUsage) -> u64 {
+        match self {
+            Self::Peak => site.at_peak.get(),
+            Self::Kept => site.kept.get(),
+            Self::Allocations => site.allocations,
+        }
+    }
 
     /// How far it may rise from `old`. Tolerances that name it replace those that name none, and of
     /// several the widest applies.

@@ -84,6 +84,7 @@ pub(crate) fn digest(trace: &[u8], overrides: Overrides) -> Result<Job, Error> {
     let mut views = Views {
         timeline: Some(Default::default()),
         snapshot: Some(Default::default()),
+        workers: Some(Default::default()),
     };
     let (process, symbols) = replay(trace, overrides, &mut views)?;
     let mut page = Page::default();

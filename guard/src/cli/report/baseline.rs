@@ -22,6 +22,7 @@ pub(super) fn render(run: &Job) -> String {
             "complete": process.complete,
             "signal": process.signal,
             "dropped": process.count(),
+            "worker_lines": process.worker_lines,
             "reports": reports.collect::<Vec<_>>(),
         })
     });

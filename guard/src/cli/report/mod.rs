@@ -71,6 +71,7 @@ impl Arguments {
             let mut views = Views {
                 timeline: html.map(|_| Default::default()),
                 snapshot: snapshot.map(|_| Default::default()),
+                workers: (self.json || baseline.is_some()).then(Default::default),
             };
             let replayed = open(file).and_then(|input| replay(input, self.overrides, &mut views));
             let (mut process, symbols) = replayed.map_err(|error| unreadable(file, &error))?;

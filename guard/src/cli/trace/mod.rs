@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! file -> reader -> replay -> process  -> merge
+//!                          -> workers  -> process
 //!                          -> timeline -> page
 //!                          -> snapshot -> pickle
 //! ```
@@ -15,3 +16,4 @@ pub(super) mod replay;
 pub(super) mod snapshot;
 pub(super) mod symbols;
 mod timeline;
+pub(super) mod workers;

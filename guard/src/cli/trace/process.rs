@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::workers::WorkerLine;
 use crate::model::{Allowed, Rule, SiteKey, SiteUsage, Size, Usage};
 use crate::report::{Report, Violation};
 use crate::trace::format::Header;
@@ -37,6 +38,8 @@ pub(crate) struct Process<R = Report> {
     /// How many more it found, whose text is not kept.
     pub dropped: u64,
     pub out_of_memory: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub worker_lines: Vec<WorkerLine>,
     #[serde(skip)]
     by_name: FxHashMap<(String, Rule), usize>,
 }

@@ -14,6 +14,7 @@ use super::reader::{Error, Inconsistency, Reader};
 use super::snapshot::Snapshot;
 use super::symbols::RecordedSymbols;
 use super::timeline::{GuardTimeline, Timeline};
+use super::workers::{Call, Workers};
 use crate::config::Rules;
 use crate::config::suppressions::Suppression;
 use crate::engine::Alarm;
@@ -65,6 +66,8 @@ pub(crate) struct Overrides {
 pub(crate) struct Views {
     pub timeline: Option<Timeline>,
     pub snapshot: Option<Snapshot>,
+    /// Its lines go to the process.
+    pub workers: Option<Workers>,
 }
 
 type Played<T = ()> = Result<T, Inconsistency>;
@@ -107,6 +110,8 @@ pub(crate) fn replay(
     (replay.gaps.cut, replay.gaps.skipped) = (reader.cut, reader.skipped);
     let is_judged_anew = overrides != Overrides::default();
     replay.gaps.tell(&mut replay.process, is_judged_anew);
+    let workers = replay.views.workers.take();
+    replay.process.worker_lines = workers.map(Workers::into_lines).unwrap_or_default();
     Ok((replay.process, replay.symbols))
 }
 
@@ -264,6 +269,9 @@ impl Replay<'_> {
             cell: Default::default(),
             searches: Default::default(),
         });
+        if let Some(workers) = &mut self.views.workers {
+            workers.start(record.id, &record.name);
+        }
         let session = Session::new(record.name, rules, role, Arc::default());
         guard.start(session, warm_up.as_ref());
         self.guards.insert(record.id, guard);
@@ -331,6 +339,9 @@ impl Replay<'_> {
         if ending != Ending::Discarded {
             self.draw(guard, |timeline| timeline.end(is_warm, readings));
             self.views.snapshot.as_mut().map(Snapshot::step_ended);
+            if let Some(workers) = &mut self.views.workers {
+                workers.step_ended(guard.id, &self.symbols);
+            }
         }
         Ok(())
     }
@@ -415,6 +426,9 @@ impl Replay<'_> {
                 }
             }
             self.draw(&guard, |timeline| timeline.allocate(&block));
+            if let Some(workers) = &mut self.views.workers {
+                workers.note(guard.id, Call::Allocation, &block, worker.is_some());
+            }
         }
         for format::Allowed { guard, reason } in alloc.allowed {
             let (guard, reason, limit) = (self.guard(guard)?, reason.into(), None);
@@ -443,6 +457,11 @@ impl Replay<'_> {
                 Claim::Counted(_) => timeline.free(&live.block),
                 Claim::Allowed(_) => timeline.allow(live.block.place, -signed(live.block.size)),
             });
+        }
+        if let Some(workers) = &mut self.views.workers {
+            for (guard, _) in live.counted_by() {
+                workers.note(guard.id, Call::Free, &live.block, free.by_worker);
+            }
         }
         if let Some(snapshot) = &mut self.views.snapshot {
             snapshot.free(number, free.us);
