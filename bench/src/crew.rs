@@ -13,7 +13,7 @@ use crate::protocol::{
 };
 
 /// A worker that is silent for this long has hung. Some take thousands of steps first, on a GPU that they share.
-const PATIENCE: Duration = Duration::from_secs(600);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// What a worker runs.
 pub enum Program {
@@ -178,7 +178,7 @@ impl Worker {
     }
 
     fn reply(&mut self) -> Outcome<Reply> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + REPLY_TIMEOUT;
         let fate = loop {
             let left = deadline.saturating_duration_since(Instant::now());
             match self.lines.recv_timeout(left) {
@@ -187,7 +187,9 @@ impl Worker {
                     Some(reply) => return reply.map_err(failed),
                     None => self.chatter.push(line),
                 },
-                Err(RecvTimeoutError::Timeout) => break format!("was silent for {PATIENCE:?}"),
+                Err(RecvTimeoutError::Timeout) => {
+                    break format!("was silent for {REPLY_TIMEOUT:?}");
+                }
                 Err(RecvTimeoutError::Disconnected) => {
                     break format!("ended with {}", self.process.wait().map_err(failed)?);
                 }

@@ -13,7 +13,7 @@ use crate::records::Event;
 
 /// The boundaries that a write may pass without a submit. Each end of a step is one, and so is each
 /// side of an `allow`.
-const PATIENCE: u64 = 4;
+const MOST_BOUNDARIES: u64 = 4;
 
 const LABEL: &str = "staging of a write that awaits Queue::submit";
 
@@ -61,7 +61,8 @@ impl Staging {
         match event {
             Event::Write => {
                 let now = state.boundaries;
-                let is_overdue = |write: &mut Write| now - write.boundaries_before >= PATIENCE;
+                let is_overdue =
+                    |write: &mut Write| now - write.boundaries_before >= MOST_BOUNDARIES;
                 if let Some(write) = state.waiting.pop_front_if(is_overdue) {
                     self.tracker.allocated_with_label(
                         state.reported,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::StackUsage;
 use super::criterion::Verdict;
-use super::figures::Serial;
 use super::schedule::Span;
+use super::statistics::Serial;
 use crate::model::{Block, Check, Place, Size, StepId};
 
 #[derive(Clone, Debug)]

@@ -5,25 +5,25 @@
 
 #![forbid(unsafe_code)]
 
+mod adaptive;
 mod alarm;
 mod checks;
 mod criterion;
-mod figures;
 mod floors;
 mod judge;
 pub(crate) mod keepers;
-mod lookout;
 mod looks;
 mod schedule;
 mod stack_usage;
+mod statistics;
 mod step_map;
 mod suspect;
 
+pub(crate) use adaptive::AdaptiveWatch;
 pub(crate) use alarm::{Alarm, Cause, Severity};
 pub(crate) use criterion::{Doubt, Evidence, RECENT_STEPS, Shape, Verdict};
-pub(crate) use figures::BlockKey;
 pub(crate) use judge::Judge;
-pub(crate) use lookout::Lookout;
 pub(crate) use schedule::Span;
 pub(crate) use stack_usage::{FirstFew, Footprint, StackUsage};
+pub(crate) use statistics::BlockKey;
 pub(crate) use step_map::StepMap;

@@ -99,6 +99,6 @@ impl Window {
 
     #[inline]
     fn of(self, place: Place) -> Option<StepId> {
-        self.0.filter(|_| place.is_drivers())
+        self.0.filter(|_| place.is_from_driver())
     }
 }

@@ -1,4 +1,4 @@
-//! What one call stack has allocated in one place. These figures explain an alarm.
+//! What one call stack has allocated in one place. These statistics explain an alarm.
 
 use super::criterion::Survivors;
 use crate::model::{
@@ -236,7 +236,7 @@ impl StackUsage {
         self.allocations - self.warm_up.blocks
     }
 
-    /// Its figures for the guard's report, still without a name.
+    /// Its statistics for the guard's report, still without a name.
     pub(super) fn summary(&self) -> SiteUsage {
         SiteUsage {
             at_peak: size(self.at_run_peak.bytes),

@@ -69,7 +69,7 @@ impl Place {
     }
 
     /// Whether its blocks are those of the CUDA driver's calls.
-    pub(crate) fn is_drivers(self) -> bool {
+    pub(crate) fn is_from_driver(self) -> bool {
         self.counts_graphs() || (self.layer == Layer::Held && self.memory != Memory::Heap)
     }
 

@@ -35,7 +35,7 @@ pub(crate) struct Review {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Moment {
     Running,
-    /// Someone reads the guard's figures. That must not stall the program with a search for keepers.
+    /// Someone reads the guard's statistics. That must not stall the program with a search for keepers.
     Preview,
     /// The guard ends, so growth that is still in doubt gets a notice.
     End,
@@ -153,7 +153,7 @@ fn examine<'a>(
             warm_up: session.judge.warm_up().to_string(),
             watched: session.watched.clone(),
             threads: session.reach,
-            window: session.lookout.as_ref().map(|it| it.window_start()),
+            window: session.adaptive.as_ref().map(|it| it.window_start()),
         };
         (info, rules, session.suppressions.clone())
     })?;
@@ -178,7 +178,7 @@ fn examine<'a>(
         let mut blame = Blame::assign(alarm, sites, &rules, &suppressions, symbols);
         let is_gain = matches!(alarm.cause, Cause::Growth { .. } | Cause::Leak { .. });
         findings.excuses_the_driver |=
-            is_gain && alarm.place.is_drivers() && !blame.excusing.is_empty();
+            is_gain && alarm.place.is_from_driver() && !blame.excusing.is_empty();
         findings.excusing.append(&mut blame.excusing);
         match blame.stands() {
             true => standing.push((alarm, blame)),

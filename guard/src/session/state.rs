@@ -7,7 +7,7 @@ use super::event::Event;
 use super::violations::Violations;
 use super::warnings::Warnings;
 use crate::config::{Rules, Suppressions};
-use crate::engine::{Alarm, Cause, Judge, Lookout, Severity};
+use crate::engine::{AdaptiveWatch, Alarm, Cause, Judge, Severity};
 use crate::model::{
     Check, Ending, Exemption, Layer, Place, Reach, Reading, Role, Size, Source, StepId, Symbols,
 };
@@ -22,7 +22,7 @@ pub(crate) struct Session {
     pub reach: Reach,
     pub notices: Vec<Notice>,
     pub allowances: Allowances,
-    pub(super) lookout: Option<Lookout>,
+    pub(super) adaptive: Option<AdaptiveWatch>,
     pub(super) violations: Violations,
     pub(super) warnings: Warnings,
     /// Whether growth is being reviewed that a suppression may yet excuse.
@@ -41,7 +41,7 @@ impl Session {
     pub fn new(name: String, rules: Rules, role: Role, suppressions: Arc<Suppressions>) -> Self {
         Self {
             name,
-            lookout: rules.is_adaptive.then(Lookout::default),
+            adaptive: rules.is_adaptive.then(AdaptiveWatch::default),
             judge: Judge::new(rules, role),
             suppressions,
             watched: Vec::new(),
@@ -97,7 +97,7 @@ impl Session {
         self.judge.is_thorough = !self.suppressions.entries().is_empty();
         let alarms = self.judge.end(step, ending, readings);
         // Passing on the empty list would copy it through memory.
-        if alarms.capacity() == 0 && self.lookout.is_none() {
+        if alarms.capacity() == 0 && self.adaptive.is_none() {
             return Vec::new();
         }
         self.sift(alarms, (step, ending), readings)
@@ -113,11 +113,11 @@ impl Session {
         if !alarms.is_empty() {
             self.claim_growth(&mut alarms);
         }
-        if let Some(lookout) = self.lookout.as_mut().filter(|_| ending == Ending::Ended) {
+        if let Some(adaptive) = self.adaptive.as_mut().filter(|_| ending == Ending::Ended) {
             let is_accounted_for = || {
                 self.violations.accounts_for_the_driver() || self.warnings.account_for_the_driver()
             };
-            lookout.step_ended(
+            adaptive.step_ended(
                 (step, readings),
                 &mut self.judge,
                 &mut alarms,
@@ -130,13 +130,13 @@ impl Session {
     /// Whether the driver's calls are to be watched now, for a guard that does not always watch them.
     #[inline]
     pub fn wants_stacks(&self) -> Option<bool> {
-        self.lookout.as_ref().map(Lookout::wants_stacks)
+        self.adaptive.as_ref().map(AdaptiveWatch::wants_stacks)
     }
 
     /// The alarms of the run as a whole, for a guard that carries on.
     pub(super) fn alarms_so_far(&mut self) -> Vec<Alarm> {
         let mut alarms = self.judge.look_back(Severity::Violation);
-        self.lookout
+        self.adaptive
             .iter()
             .for_each(|it| it.drop_stale(&mut alarms));
         alarms
@@ -145,17 +145,17 @@ impl Session {
     /// The same for a guard that ends.
     pub fn last_alarms(&mut self) -> Vec<Alarm> {
         let mut alarms = self.judge.look_back(Severity::Violation);
-        if let Some(lookout) = &mut self.lookout {
-            lookout.finish(&mut alarms, self.violations.accounts_for_the_driver());
+        if let Some(adaptive) = &mut self.adaptive {
+            adaptive.finish(&mut alarms, self.violations.accounts_for_the_driver());
         }
         alarms
     }
 
-    /// Its figures now, but for the leak rate, which takes a review.
+    /// Its statistics now, but for the leak rate, which takes a review.
     pub fn stats(&self) -> Stats {
         let mut usage = self.judge.usage();
         // An adaptive guard knows only some of the driver's blocks.
-        usage.retain(|it| self.lookout.is_none() || !it.place.is_drivers());
+        usage.retain(|it| self.adaptive.is_none() || !it.place.is_from_driver());
         Stats {
             name: self.name.clone(),
             steps: self.judge.ended_steps(),
@@ -170,9 +170,10 @@ impl Session {
     #[cold]
     fn claim_growth(&mut self, alarms: &mut Vec<Alarm>) {
         let is_growth = |alarm: &Alarm| matches!(alarm.cause, Cause::Growth { .. });
-        // A lookout may drop an alarm, which then gets no review.
+        // The adaptive watch may drop an alarm, which then gets no review.
         let is_adaptive = |it: &Alarm| {
-            self.lookout.is_some() && (it.place.is_drivers() || it.place.layer == Layer::Counters)
+            self.adaptive.is_some()
+                && (it.place.is_from_driver() || it.place.layer == Layer::Counters)
         };
         if self.suppressions.entries().is_empty() || alarms.iter().any(is_adaptive) {
             alarms

@@ -1,5 +1,5 @@
 //! Holds sessions and the engine against a naive model of the rules, which keeps the whole history and works
-//! every figure out from scratch.
+//! every statistic out from scratch.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -302,9 +302,9 @@ fn model(program: &Program) -> Vec<Vec<Verdict>> {
                     && life.died.is_some_and(|died| died > start)
             }));
             offsets[at] += offset;
-            let figure = live - offsets[at];
+            let level = live - offsets[at];
             if index < baseline {
-                ceilings[at] = ceilings[at].max(figure);
+                ceilings[at] = ceilings[at].max(level);
             }
             if memory
                 .as_ref()
@@ -320,9 +320,9 @@ fn model(program: &Program) -> Vec<Vec<Verdict>> {
                 let large = new.filter(|life| !life.allowed && life.size >= threshold);
                 found.extend(large.map(|_| Verdict::Allocation(place, index as u64 + 1)));
             }
-            if index >= baseline && figure - ceilings[at] >= threshold {
-                found.push(Verdict::Growth(place, figure - ceilings[at]));
-                ceilings[at] = figure;
+            if index >= baseline && level - ceilings[at] >= threshold {
+                found.push(Verdict::Growth(place, level - ceilings[at]));
+                ceilings[at] = level;
             }
             if let Some(headroom) =
                 headroom.filter(|_| index >= baseline && *rule == Rule::NoGrowth)

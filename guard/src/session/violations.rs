@@ -45,7 +45,7 @@ impl Violations {
             || self
                 .violations
                 .iter()
-                .any(|it| it.place.is_drivers() && is_gain(it))
+                .any(|it| it.place.is_from_driver() && is_gain(it))
     }
 
     /// Logs the violation that came of `alarm`, and says whether it is the first of its site.
@@ -73,7 +73,7 @@ impl Violations {
         if index == next {
             self.violations.push(violation.clone());
         } else if violation.leak.is_some() {
-            // A later verdict rests on more of the run, so its figures replace the earlier one's.
+            // A later verdict rests on more of the run, so its statistics replace the earlier one's.
             let Violation { step, count, .. } = self.violations[index];
             self.violations[index] = Violation {
                 step,

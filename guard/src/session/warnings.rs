@@ -100,7 +100,9 @@ impl Warnings {
 
     /// Whether one has named a site of the driver's blocks.
     pub fn account_for_the_driver(&self) -> bool {
-        self.given.iter().any(|it| it.finding.place.is_drivers())
+        self.given
+            .iter()
+            .any(|it| it.finding.place.is_from_driver())
     }
 
     pub fn count(&self) -> u64 {

@@ -3,7 +3,7 @@
 pub(crate) mod allocators {
     use crate::model::{DeviceMemory, Place, Refusal, Size};
 
-    type Figures<'a> = &'a dyn Fn() -> Option<DeviceMemory>;
+    type ReadMemory<'a> = &'a dyn Fn() -> Option<DeviceMemory>;
 
     #[inline]
     pub fn announce(_: Place) {}
@@ -21,7 +21,7 @@ pub(crate) mod allocators {
     }
 
     #[inline]
-    pub fn failed(_: Place, _: Size, _: Option<Refusal>, _: Figures) {}
+    pub fn failed(_: Place, _: Size, _: Option<Refusal>, _: ReadMemory) {}
 
     #[inline]
     pub fn lent(_: Place, _: u64, _: Size) {}

@@ -36,7 +36,7 @@ pub(super) struct Comparison {
 pub(super) enum Verdict {
     #[default]
     Passed,
-    /// A figure has risen past its tolerance, or the new run has a violation.
+    /// A statistic has risen past its tolerance, or the new run has a violation.
     Regressed,
     /// Nothing that could be compared has regressed, but there are gaps.
     Incomplete,
@@ -50,14 +50,16 @@ pub(super) struct PlaceChange {
     pub place: String,
     pub regressed: bool,
     /// Those that both runs have.
-    pub figures: Vec<Total>,
+    #[serde(rename = "figures")]
+    pub statistics: Vec<Total>,
     /// The likeliest cause first.
     pub sites: Vec<SiteChange>,
 }
 
 #[derive(Clone, Copy, Serialize)]
 pub(super) struct Change {
-    pub figure: Statistic,
+    #[serde(rename = "figure")]
+    pub statistic: Statistic,
     #[serde(serialize_with = "number")]
     pub old: f64,
     #[serde(serialize_with = "number")]
@@ -82,7 +84,8 @@ pub(super) struct SiteChange {
     pub name: String,
     pub presence: Presence,
     /// The same statistics as its place has.
-    pub figures: Vec<Change>,
+    #[serde(rename = "figures")]
+    pub statistics: Vec<Change>,
     /// As the new run has them, unless the site is gone.
     pub frames: Vec<Frame>,
     pub source: Option<String>,
@@ -247,15 +250,15 @@ impl Comparison {
                 (None, None) => continue,
             };
             let scale = Scale::of(old, new, place.usage.place.layer);
-            let figures = scale.totals(pair, tolerances);
+            let statistics = scale.totals(pair, tolerances);
             let pair = (pair.0.map(|it| &it.usage), pair.1.map(|it| &it.usage));
             self.places.push(PlaceChange {
                 guard: name.clone(),
                 rank,
                 place: place.name.clone(),
-                regressed: figures.iter().any(|it| it.regressed),
-                sites: scale.sites(pair, &figures),
-                figures,
+                regressed: statistics.iter().any(|it| it.regressed),
+                sites: scale.sites(pair, &statistics),
+                statistics,
             });
         }
     }
@@ -293,14 +296,14 @@ fn violations(run: &Run) -> Vec<String> {
 
 impl PlaceChange {
     pub fn has_changed(&self) -> bool {
-        self.figures.iter().any(|it| it.change.rise() != 0.0)
+        self.statistics.iter().any(|it| it.change.rise() != 0.0)
             || self.changed_sites().next().is_some()
     }
 
     pub fn changed_sites(&self) -> impl Iterator<Item = &SiteChange> {
         self.sites
             .iter()
-            .filter(|site| site.figures.iter().any(|it| it.rise() != 0.0))
+            .filter(|site| site.statistics.iter().any(|it| it.rise() != 0.0))
     }
 }
 
@@ -323,14 +326,19 @@ impl Scale {
 
     /// What one run lacks counts as zero.
     fn changes<T>(&self, (old, new): Pair<&T>, read: impl Fn(&T, Statistic) -> u64) -> Vec<Change> {
-        let changes = Statistic::ALL.into_iter().filter_map(|figure| {
-            let steps = match figure {
+        let changes = Statistic::ALL.into_iter().filter_map(|statistic| {
+            let steps = match statistic {
                 Statistic::Allocations => self.steps?,
                 _ => [1, 1],
             };
-            let [old, new] = [(old, steps[0]), (new, steps[1])]
-                .map(|(side, steps)| side.map_or(0, |it| read(it, figure)) as f64 / steps as f64);
-            Some(Change { figure, old, new })
+            let [old, new] = [(old, steps[0]), (new, steps[1])].map(|(side, steps)| {
+                side.map_or(0, |it| read(it, statistic)) as f64 / steps as f64
+            });
+            Some(Change {
+                statistic,
+                old,
+                new,
+            })
         });
         changes.collect()
     }
@@ -340,31 +348,34 @@ impl Scale {
         let (Some(old), Some(new)) = pair else {
             return 0.0;
         };
-        let lines = timing::lines(old, new, change.figure);
+        let lines = timing::lines(old, new, change.statistic);
         let is_of_lines =
             |it: &&SiteUsage| lines.contains(&*line_name(it.frames.first(), it.source.as_deref()));
-        let changes = self.changes(pair, |place, figure| {
+        let changes = self.changes(pair, |place, statistic| {
             let sites = place.usage.sites.iter().filter(is_of_lines);
             sites
-                .map(|it| figure.of_site(it))
+                .map(|it| statistic.of_site(it))
                 .fold(0, u64::saturating_add)
         });
-        let own = changes.iter().find(|it| it.figure == change.figure);
+        let own = changes.iter().find(|it| it.statistic == change.statistic);
         own.map_or(0.0, |it| it.rise().min(change.rise()).max(0.0))
     }
 
     fn totals(&self, pair: Pair<&SavedPlace>, tolerances: &[Tolerance]) -> Vec<Total> {
         /// Means are not exact, and a rise of just the tolerance is to pass.
         const ROUNDING: f64 = 1e-6;
-        let changes = self.changes(pair, |SavedPlace { usage, .. }, figure| match figure {
-            Statistic::Peak => usage.peak.get(),
-            Statistic::Kept if self.is_detailed => usage.kept.get(),
-            Statistic::Kept => usage.live.get(),
-            Statistic::Allocations => usage.allocations,
-        });
+        let changes = self.changes(
+            pair,
+            |SavedPlace { usage, .. }, statistic| match statistic {
+                Statistic::Peak => usage.peak.get(),
+                Statistic::Kept if self.is_detailed => usage.kept.get(),
+                Statistic::Kept => usage.live.get(),
+                Statistic::Allocations => usage.allocations,
+            },
+        );
         let totals = changes.into_iter().map(|change| {
-            let mut tolerance = change.figure.allowance(change.old, tolerances);
-            if change.figure != Statistic::Allocations {
+            let mut tolerance = change.statistic.allowance(change.old, tolerances);
+            if change.statistic != Statistic::Allocations {
                 tolerance = tolerance.floor();
             }
             let timing = self.timing(pair, change);
@@ -393,7 +404,7 @@ impl Scale {
                     (_, None) => Presence::Gone,
                     _ => Presence::Both,
                 },
-                figures: self.changes(pair, |site, figure| figure.of_site(site)),
+                statistics: self.changes(pair, |site, statistic| statistic.of_site(site)),
                 frames: frames.clone(),
                 source: source.clone(),
             })
@@ -406,11 +417,11 @@ impl Scale {
 
         // A site's weight is its share in what has regressed, and after that how much it has changed.
         let weight = |site: &SiteChange| {
-            let figures = || site.figures.iter().zip(totals);
-            let regressed = figures().filter(|(_, total)| total.regressed);
+            let statistics = || site.statistics.iter().zip(totals);
+            let regressed = statistics().filter(|(_, total)| total.regressed);
             let share = regressed.map(|(own, total)| own.rise() / total.change.rise());
             let size = |total: &Total| total.change.old.max(total.change.new).max(1.0);
-            let change = figures().map(|(own, total)| own.rise().abs() / size(total));
+            let change = statistics().map(|(own, total)| own.rise().abs() / size(total));
             (share.sum::<f64>(), change.sum::<f64>())
         };
         sites.sort_by(|a, b| {

@@ -30,12 +30,12 @@ pub(super) struct Arguments {
     /// The run to judge, in any of those forms; `-` is stdin
     new: PathBuf,
 
-    /// How far a figure may rise: 10%, 64MiB, or for one figure peak=2%, kept=1MiB or allocations=3.
+    /// How far a statistic may rise: 10%, 64MiB, or for one statistic peak=2%, kept=1MiB or allocations=3.
     /// May be repeated [default: 5% for bytes, and half an allocation a step]
-    #[arg(long, value_name = "[FIGURE=]AMOUNT", allow_hyphen_values = true)]
+    #[arg(long, value_name = "[STATISTIC=]AMOUNT", allow_hyphen_values = true)]
     tolerance: Vec<Tolerance>,
 
-    /// Let the figures alone decide, even if NEW has violations
+    /// Let the statistics alone decide, even if NEW has violations
     #[arg(long)]
     allow_violations: bool,
 

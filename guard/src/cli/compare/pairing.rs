@@ -132,16 +132,16 @@ pub(super) fn sites<'a>(old: &'a [SiteUsage], new: &'a [SiteUsage]) -> Vec<Pair<
             let calls: Vec<_> = site.frames.iter().map(call).collect();
             let columns: Vec<_> = site.frames.iter().map(|it| it.column).collect();
             let source = site.source.as_deref().map(str::trim);
-            let figures = (site.at_peak, site.kept, site.allocations);
+            let statistics = (site.at_peak, site.kept, site.allocations);
             let keys = [
-                key((&calls, source, &columns, figures, lines(site))),
-                key((&calls, source, &columns, figures)),
+                key((&calls, source, &columns, statistics, lines(site))),
+                key((&calls, source, &columns, statistics)),
                 key((&calls, source, &columns, site.at_peak)),
                 key((&calls, source, &columns)),
                 key((&calls, source)),
                 // The same line in a function that has a new name, or a new caller.
                 source.and(key((calls.first().map(|it| it.0), source))),
-                key((&calls, figures)),
+                key((&calls, statistics)),
                 key(&calls),
             ];
             (site, keys)

@@ -43,7 +43,7 @@ impl Statistic {
 
 impl Change {
     fn signed(&self) -> String {
-        let amount = self.figure.amount(self.rise().abs());
+        let amount = self.statistic.amount(self.rise().abs());
         match self.rise() {
             0.0 => "=".to_owned(),
             0.0.. => format!("+{amount}"),
@@ -71,12 +71,22 @@ impl PlaceChange {
 
     fn totals(&self) -> Table {
         let mut rows = vec![["", "old", "new", "change", ""].map(String::from).into()];
-        for total in &self.figures {
-            let change @ Change { figure, old, new } = total.change;
+        for total in &self.statistics {
+            let change @ Change {
+                statistic,
+                old,
+                new,
+            } = total.change;
             let percent = 100.0 * change.rise() / old;
             let percent = percent.is_normal().then(|| format!(" ({percent:+.1}%)"));
-            let past = format!("past the tolerance of {}", figure.amount(total.tolerance));
-            let timing = format!("{} is the timing of threads", figure.amount(total.timing));
+            let past = format!(
+                "past the tolerance of {}",
+                statistic.amount(total.tolerance)
+            );
+            let timing = format!(
+                "{} is the timing of threads",
+                statistic.amount(total.timing)
+            );
             let remarks = [(total.regressed, past), (total.timing > 0.0, timing)];
             let remarks: Vec<_> = remarks
                 .into_iter()
@@ -84,9 +94,9 @@ impl PlaceChange {
                 .map(|it| it.1)
                 .collect();
             rows.push(vec![
-                figure.name().to_owned(),
-                figure.amount(old),
-                figure.amount(new),
+                statistic.name().to_owned(),
+                statistic.amount(old),
+                statistic.amount(new),
                 change.signed() + &percent.unwrap_or_default(),
                 remarks.join("; "),
             ]);
@@ -99,8 +109,8 @@ impl PlaceChange {
         let changed: Vec<_> = self.changed_sites().collect();
         changed.first()?;
         let (shown, rest) = changed.split_at(changed.len().min(MOST_SITES));
-        let figures = || self.figures.iter().map(|total| total.change.figure);
-        let headings = figures().map(Statistic::name).chain(["site", ""]);
+        let statistics = || self.statistics.iter().map(|total| total.change.statistic);
+        let headings = statistics().map(Statistic::name).chain(["site", ""]);
         let mut rows = vec![headings.map(String::from).collect()];
         for site in shown {
             let presence = match site.presence {
@@ -111,38 +121,43 @@ impl PlaceChange {
             let name = code(&shorten(&site.name, LONGEST_NAME)) + presence;
             let source = site.source.as_deref().unwrap_or_default().trim();
             let source = code(&shorten(source, LONGEST_SOURCE));
-            let changes = site.figures.iter().map(Change::signed);
+            let changes = site.statistics.iter().map(Change::signed);
             rows.push(changes.chain([name, source]).collect());
         }
         if !rest.is_empty() {
-            let sums = figures().enumerate().map(|(column, figure)| {
-                let old = rest.iter().map(|site| site.figures[column].old).sum();
-                let new = rest.iter().map(|site| site.figures[column].new).sum();
-                Change { figure, old, new }.signed()
+            let sums = statistics().enumerate().map(|(column, statistic)| {
+                let old = rest.iter().map(|site| site.statistics[column].old).sum();
+                let new = rest.iter().map(|site| site.statistics[column].new).sum();
+                Change {
+                    statistic,
+                    old,
+                    new,
+                }
+                .signed()
             });
             let name = plural(rest.len() as u64, "further site");
             rows.push(sums.chain([name, String::new()]).collect());
         }
-        let numbers = 0..self.figures.len();
+        let numbers = 0..self.statistics.len();
         Some(Table { rows, numbers })
     }
 }
 
 impl Comparison {
     fn headline(&self) -> String {
-        let has_regressed = |figure: &Statistic| {
-            let mut totals = self.places.iter().flat_map(|place| &place.figures);
-            totals.any(|total| total.regressed && total.change.figure == *figure)
+        let has_regressed = |statistic: &Statistic| {
+            let mut totals = self.places.iter().flat_map(|place| &place.statistics);
+            totals.any(|total| total.regressed && total.change.statistic == *statistic)
         };
         match self.verdict {
             Verdict::Regressed if !self.places.iter().any(|it| it.regressed) => {
                 "the new run has a violation".to_owned()
             }
             Verdict::Regressed => {
-                let figures = Statistic::ALL.into_iter().filter(has_regressed);
+                let statistics = Statistic::ALL.into_iter().filter(has_regressed);
                 format!(
                     "memory has regressed: {}",
-                    list(figures.map(Statistic::name))
+                    list(statistics.map(Statistic::name))
                 )
             }
             Verdict::Incomplete => "the comparison is incomplete".to_owned(),

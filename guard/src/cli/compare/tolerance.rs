@@ -33,7 +33,7 @@ enum Amount {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Tolerance {
     /// `None` is each statistic that the amount suits.
-    figure: Option<Statistic>,
+    statistic: Option<Statistic>,
     amount: Amount,
 }
 
@@ -58,8 +58,8 @@ impl Statistic {
             Amount::Bytes(size) => (!is_count).then_some(size.get() as f64),
             Amount::Allocations(count) => is_count.then_some(count),
         };
-        let widest = |figure| {
-            let given = tolerances.iter().filter(|it| it.figure == figure);
+        let widest = |statistic| {
+            let given = tolerances.iter().filter(|it| it.statistic == statistic);
             given.filter_map(|it| of(it.amount)).reduce(f64::max)
         };
         let default = match self {
@@ -76,14 +76,14 @@ impl FromStr for Tolerance {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (name, text) = text.split_once('=').unwrap_or(("", text));
-        let figure = match name.trim().to_ascii_lowercase().as_str() {
+        let statistic = match name.trim().to_ascii_lowercase().as_str() {
             "" => None,
             "peak" => Some(Statistic::Peak),
             "kept" => Some(Statistic::Kept),
             "allocations" => Some(Statistic::Allocations),
             _ => {
                 return Err(format!(
-                    "unknown figure `{name}`; expected `peak`, `kept` or `allocations`"
+                    "unknown statistic `{name}`; expected `peak`, `kept` or `allocations`"
                 ));
             }
         };
@@ -96,7 +96,7 @@ impl FromStr for Tolerance {
         let text = text.trim();
         let amount = match (text.strip_suffix('%'), number(text)) {
             (Some(percent), _) => Amount::Percent(number(percent)?),
-            (_, count) if figure == Some(Statistic::Allocations) => Amount::Allocations(count?),
+            (_, count) if statistic == Some(Statistic::Allocations) => Amount::Allocations(count?),
             (_, Ok(0.0)) => Amount::Percent(0.0),
             (_, Ok(_)) => {
                 return Err(format!(
@@ -105,7 +105,7 @@ impl FromStr for Tolerance {
             }
             _ => Amount::Bytes(text.parse().map_err(|error| format!("{error}"))?),
         };
-        Ok(Self { figure, amount })
+        Ok(Self { statistic, amount })
     }
 }
 
@@ -114,7 +114,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_figure_gets_the_widest_of_the_tolerances_that_fit_it_best() {
+    fn each_statistic_gets_the_widest_of_the_tolerances_that_fit_it_best() {
         for (given, expected) in [
             (&[][..], [50.0, 50.0, 0.5]),
             (&["0"], [0.0; 3]),
@@ -140,7 +140,7 @@ mod tests {
             ("-1%", "0 or more"),
             ("nan%", "0 or more"),
             ("allocations=1MiB", "found `1MiB`"),
-            ("speed=1%", "unknown figure `speed`"),
+            ("speed=1%", "unknown statistic `speed`"),
             ("4M", "invalid size `4M`"),
         ] {
             let error = given.parse::<Tolerance>().unwrap_err();

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{Allocated, Checker, StepEnd};
 use crate::engine::alarm::Cause;
-use crate::engine::figures::StepFigures;
 use crate::engine::schedule::Phase;
+use crate::engine::statistics::StepStatistics;
 use crate::model::{Check, StackId, StepId};
 
 /// What each stack has allocated in breach of the check, in each open step.
@@ -34,7 +34,12 @@ impl Checker for Allocation {
     }
 
     /// A step fails this check even if it did not run to its end.
-    fn step_ended(&mut self, end: &mut StepEnd, _: Option<&StepFigures>, causes: &mut Vec<Cause>) {
+    fn step_ended(
+        &mut self,
+        end: &mut StepEnd,
+        _: Option<&StepStatistics>,
+        causes: &mut Vec<Cause>,
+    ) {
         if !self.0.is_empty() {
             let stacks = (end.step, StackId::NONE)..=(end.step, StackId(u32::MAX));
             let of_step = self.0.extract_if(stacks, |_, _| true);

@@ -6,8 +6,8 @@ use dyn_clone::DynClone;
 
 use crate::config::Rules;
 use crate::engine::alarm::{Cause, Severity};
-use crate::engine::figures::{BlockKey, Figures, StepFigures};
 use crate::engine::schedule::{Phase, Span};
+use crate::engine::statistics::{BlockKey, Statistics, StepStatistics};
 use crate::model::{Block, Check, Reading, SignedBytes, StepId};
 
 /// One check's state in one place. It is told of every event there, and of the end of every step.
@@ -26,7 +26,7 @@ pub(in crate::engine) trait Checker: DynClone + Debug + Send {
     fn step_ended(
         &mut self,
         end: &mut StepEnd,
-        done: Option<&StepFigures>,
+        done: Option<&StepStatistics>,
         causes: &mut Vec<Cause>,
     );
 
@@ -40,14 +40,14 @@ pub(in crate::engine) trait Checker: DynClone + Debug + Send {
         &self,
         _span: Span,
         _severity: Severity,
-        _figures: &Figures,
+        _statistics: &Statistics,
         _rules: &Rules,
     ) -> Option<Cause> {
         None
     }
 
     /// Its alarm in `step` has been reported, so it is not to be raised again.
-    fn reported(&mut self, _step: StepId, _figures: &mut Figures) {}
+    fn reported(&mut self, _step: StepId, _statistics: &mut Statistics) {}
 
     /// A new warm-up starts.
     fn rearm(&mut self);
@@ -72,6 +72,6 @@ pub(in crate::engine) struct StepEnd<'a> {
     /// Whether it ran to its end.
     pub is_whole: bool,
     pub span: Span,
-    pub figures: &'a mut Figures,
+    pub statistics: &'a mut Statistics,
     pub rules: &'a Rules,
 }

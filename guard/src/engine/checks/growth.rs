@@ -2,13 +2,13 @@
 
 use super::{Checker, StepEnd};
 use crate::engine::alarm::Cause;
-use crate::engine::figures::{Figures, StepFigures};
 use crate::engine::schedule::Phase;
+use crate::engine::statistics::{Statistics, StepStatistics};
 use crate::model::{Check, Reading, SignedBytes, StepId, signed, size};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Growth {
-    /// The baseline's highest figure, and the last step that is known to have kept to it.
+    /// The baseline's highest statistic, and the last step that is known to have kept to it.
     ceiling: SignedBytes,
     since: StepId,
     /// From re-arming until a step of the new baseline has ended, the ceiling does not hold.
@@ -19,14 +19,14 @@ pub(super) struct Growth {
 }
 
 impl Growth {
-    fn excess(&self, figures: &Figures) -> SignedBytes {
-        figures.kept() - self.offset - self.ceiling
+    fn excess(&self, statistics: &Statistics) -> SignedBytes {
+        statistics.kept() - self.offset - self.ceiling
     }
 
     fn verdict(&self, end: &StepEnd) -> Option<Cause> {
-        let excess = size(self.excess(end.figures));
+        let excess = size(self.excess(end.statistics));
         let (since, offset) = (self.since, size(self.recent_offset));
-        let is_large = excess >= end.rules.large(end.figures.place) && !self.is_rearmed;
+        let is_large = excess >= end.rules.large(end.statistics.place) && !self.is_rearmed;
         is_large.then_some(Cause::Growth {
             excess,
             since,
@@ -43,17 +43,17 @@ impl Checker for Growth {
     fn step_ended(
         &mut self,
         end: &mut StepEnd,
-        done: Option<&StepFigures>,
+        done: Option<&StepStatistics>,
         causes: &mut Vec<Cause>,
     ) {
-        let offset = done.map_or(0, StepFigures::offset);
+        let offset = done.map_or(0, StepStatistics::offset);
         self.offset += offset;
         self.recent_offset += offset;
         match end.phase {
             _ if !end.is_whole => {}
             Phase::Steady => causes.extend(done.and_then(|_| self.verdict(end))),
-            _ if self.is_rearmed || self.excess(end.figures) >= 0 => {
-                self.reported(end.step, end.figures)
+            _ if self.is_rearmed || self.excess(end.statistics) >= 0 => {
+                self.reported(end.step, end.statistics)
             }
             _ => {}
         }
@@ -62,22 +62,22 @@ impl Checker for Growth {
     fn total_read(&mut self, end: &mut StepEnd, reading: &Reading) -> Option<Cause> {
         // A total cannot show when an allowed block is freed, so it raises the ceiling only as far
         // as it has to. Otherwise each checkpoint would hide a little more of a leak.
-        let excess = self.excess(end.figures).max(0);
+        let excess = self.excess(end.statistics).max(0);
         self.ceiling += match end.phase {
             Phase::Steady => excess.min(signed(reading.allowed)),
             _ => excess,
         };
-        if self.excess(end.figures) <= 0 {
+        if self.excess(end.statistics) <= 0 {
             self.since = end.step;
         }
         self.verdict(end)
     }
 
     /// Makes the present level the one that growth is measured from.
-    fn reported(&mut self, step: StepId, figures: &mut Figures) {
-        self.ceiling += self.excess(figures);
+    fn reported(&mut self, step: StepId, statistics: &mut Statistics) {
+        self.ceiling += self.excess(statistics);
         (self.since, self.recent_offset, self.is_rearmed) = (step, 0, false);
-        figures.rebase();
+        statistics.rebase();
     }
 
     fn rearm(&mut self) {

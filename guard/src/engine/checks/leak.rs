@@ -11,8 +11,8 @@ use super::{Allocated, Checker, StepEnd};
 use crate::config::Rules;
 use crate::engine::alarm::{Cause, Severity};
 use crate::engine::criterion::{Kept, Level, SET_UP_STEPS, Seen, Survivors, Verdict};
-use crate::engine::figures::{BlockKey, Figures, StepFigures};
 use crate::engine::schedule::Span;
+use crate::engine::statistics::{BlockKey, Statistics, StepStatistics};
 use crate::engine::step_map::StepMap;
 use crate::model::{Block, Check, Reading, Size, StackId};
 
@@ -81,7 +81,7 @@ impl Checker for Leak {
         self.old_frees.add(block.size);
     }
 
-    fn step_ended(&mut self, end: &mut StepEnd, _: Option<&StepFigures>, _: &mut Vec<Cause>) {
+    fn step_ended(&mut self, end: &mut StepEnd, _: Option<&StepStatistics>, _: &mut Vec<Cause>) {
         // The next step takes over the number of a discarded one, and its blocks.
         if end.span.latest < end.step {
             return;
@@ -89,9 +89,9 @@ impl Checker for Leak {
         for (key, size) in self.frees.drain(..) {
             let born = end.span.position(key.step);
             if let Some(born) = born {
-                let seen = Seen::of(end.figures.place, size);
+                let seen = Seen::of(end.statistics.place, size);
                 let survivors = end
-                    .figures
+                    .statistics
                     .stack(key.stack)
                     .survivors
                     .get_or_insert_default();
@@ -105,7 +105,7 @@ impl Checker for Leak {
             for ((stack, seen), kept) in young.drain() {
                 if let Some(born) = end.span.position(end.step) {
                     let replaces = self.old_frees.are_replaced_by(kept);
-                    let usage = end.figures.stack(stack);
+                    let usage = end.statistics.stack(stack);
                     let survivors = usage.survivors.get_or_insert_default();
                     survivors.kept(born, kept, seen, replaces, usage.allocations);
                 }
@@ -127,14 +127,20 @@ impl Checker for Leak {
         &self,
         span: Span,
         severity: Severity,
-        figures: &Figures,
+        statistics: &Statistics,
         rules: &Rules,
     ) -> Option<Cause> {
-        let least = rules.large(figures.place);
+        let least = rules.large(statistics.place);
         let of_total = self.total.as_ref().map(|it| it.verdict(span, least));
         let is_worth_a_look = match of_total {
             Some(verdict) => verdict != Verdict::Healthy,
-            None => figures.all_survivors().map(Survivors::bytes).sum::<Size>() >= least,
+            None => {
+                statistics
+                    .all_survivors()
+                    .map(Survivors::bytes)
+                    .sum::<Size>()
+                    >= least
+            }
         };
         is_worth_a_look.then_some(Cause::Leak {
             span,

@@ -2,10 +2,10 @@
 
 use super::{Checker, StepEnd};
 use crate::engine::alarm::Cause;
-use crate::engine::figures::StepFigures;
+use crate::engine::statistics::StepStatistics;
 use crate::model::{Check, Reading, signed, size};
 
-/// The figures follow the peak anyway, so this has no state and costs an allocation nothing.
+/// The statistics follow the peak anyway, so this has no state and costs an allocation nothing.
 #[derive(Clone, Debug)]
 pub(super) struct Peak;
 
@@ -13,14 +13,14 @@ impl Peak {
     /// A peak is judged when its own step has closed, or at the first chance after that, as one from a
     /// `#[warm_up]` is. From then on, any allocation that passes the limit makes a new peak.
     fn verdict(end: &mut StepEnd) -> Option<Cause> {
-        let (limit, peak) = (end.rules.peak?, end.figures.new_peak);
-        if peak.bytes <= signed(limit) || end.figures.place.counts_graphs() {
+        let (limit, peak) = (end.rules.peak?, end.statistics.new_peak);
+        if peak.bytes <= signed(limit) || end.statistics.place.counts_graphs() {
             return None;
         }
-        if peak.step > end.span.latest || end.figures.is_open(peak.step) {
+        if peak.step > end.span.latest || end.statistics.is_open(peak.step) {
             return None;
         }
-        end.figures.new_peak.bytes = signed(limit);
+        end.statistics.new_peak.bytes = signed(limit);
         Some(Cause::Peak {
             bytes: size(peak.bytes),
             step: peak.step,
@@ -34,7 +34,12 @@ impl Checker for Peak {
         Check::Peak
     }
 
-    fn step_ended(&mut self, end: &mut StepEnd, _: Option<&StepFigures>, causes: &mut Vec<Cause>) {
+    fn step_ended(
+        &mut self,
+        end: &mut StepEnd,
+        _: Option<&StepStatistics>,
+        causes: &mut Vec<Cause>,
+    ) {
         // A step that turned out to be none has no verdict, and must not use up another's.
         if end.step <= end.span.latest {
             causes.extend(Self::verdict(end));

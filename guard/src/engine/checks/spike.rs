@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 
 use super::{Allocated, Checker, StepEnd};
 use crate::engine::alarm::Cause;
-use crate::engine::figures::{BlockKey, Serial, StepFigures};
 use crate::engine::schedule::Phase;
+use crate::engine::statistics::{BlockKey, Serial, StepStatistics};
 use crate::model::{Block, Check, Reading, SignedBytes, StepId, signed, size};
 
 #[derive(Clone, Debug, Default)]
@@ -70,7 +70,7 @@ impl Checker for Spike {
     fn step_ended(
         &mut self,
         end: &mut StepEnd,
-        done: Option<&StepFigures>,
+        done: Option<&StepStatistics>,
         causes: &mut Vec<Cause>,
     ) {
         if let Some(done) = done.filter(|_| end.is_whole && end.phase == Phase::Steady) {
@@ -113,7 +113,7 @@ impl Spike {
     }
 
     fn verdict(&mut self, rise: SignedBytes, end: &StepEnd) -> Option<Cause> {
-        let headroom = signed(end.rules.headroom(end.figures.place)?);
+        let headroom = signed(end.rules.headroom(end.statistics.place)?);
         if self.stale && rise - self.known >= headroom {
             let rises = self.steps.values().map(Profile::rise);
             (self.known, self.stale) = (rises.fold(self.known, SignedBytes::max), false);

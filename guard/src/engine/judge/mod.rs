@@ -1,4 +1,4 @@
-//! Takes one guard's events to the figures and checks of each place.
+//! Takes one guard's events to the statistics and checks of each place.
 
 mod place;
 mod summary;
@@ -9,9 +9,9 @@ use std::sync::Arc;
 use super::alarm::{Alarm, Cause, Severity};
 use super::checks::Allocated;
 use super::criterion::LEAST_STEPS;
-use super::figures::{BlockKey, Serial};
 use super::looks::{Look, Looks};
 use super::schedule::{Phase, Schedule, Span, Window};
+use super::statistics::{BlockKey, Serial};
 use super::step_map::StepMap;
 use crate::config::Rules;
 use crate::model::{
@@ -117,7 +117,7 @@ impl Judge {
             .for_each(|it| it.phase = Phase::WarmUp);
         self.warm_up = WarmUp::default();
         for state in &mut self.places {
-            state.figures.rearm();
+            state.statistics.rearm();
             state.checkers.iter_mut().for_each(|it| it.rearm());
         }
         if !self.rules.applies(Check::Leak) {
@@ -131,10 +131,11 @@ impl Judge {
         for state in self
             .places
             .iter_mut()
-            .filter(|it| it.figures.place.is_drivers())
+            .filter(|it| it.statistics.place.is_from_driver())
         {
-            state.checkers = PlaceState::new(state.figures.place, &self.rules, self.role).checkers;
-            state.figures.forget_survivors();
+            state.checkers =
+                PlaceState::new(state.statistics.place, &self.rules, self.role).checkers;
+            state.statistics.forget_survivors();
         }
     }
 
@@ -202,8 +203,11 @@ impl Judge {
     /// Counts a block. No step may begin or end between [`Self::new_key`] and this.
     #[inline]
     pub fn allocate(&mut self, key: BlockKey, size: Size, marks: Marks, provenance: Provenance) {
-        let PlaceState { figures, checkers } = &mut self.places[key.place as usize];
-        let (place, rules) = (figures.place, &self.rules);
+        let PlaceState {
+            statistics,
+            checkers,
+        } = &mut self.places[key.place as usize];
+        let (place, rules) = (statistics.place, &self.rules);
         let block = &Block {
             marks,
             ..Block::new(place, size, key.stack)
@@ -225,7 +229,7 @@ impl Judge {
                 self.warm_up.bytes += size;
             }
         }
-        let height = figures.allocate(block, key, phase, provenance);
+        let height = statistics.allocate(block, key, phase, provenance);
         let event = Allocated {
             block,
             key,
@@ -236,7 +240,7 @@ impl Judge {
         checkers.iter_mut().for_each(|it| it.allocated(&event));
     }
 
-    /// Notes a block that was allocated inside `allow`, and enters it in no figure.
+    /// Notes a block that was allocated inside `allow`, and enters it in no statistic.
     #[cold]
     pub fn allow(&mut self, reason: &Arc<str>, block: &Block) {
         if !block.place.counts_graphs() {
@@ -253,13 +257,16 @@ impl Judge {
             1 => self.open.newest(),
             _ => self.open.contains(during).then_some(during),
         };
-        let PlaceState { figures, checkers } = &mut self.places[key.place as usize];
-        let block = &Block::new(figures.place, size, key.stack);
+        let PlaceState {
+            statistics,
+            checkers,
+        } = &mut self.places[key.place as usize];
+        let block = &Block::new(statistics.place, size, key.stack);
         if self.schedule.phase(self.ended) != Phase::Steady && !block.place.counts_graphs() {
             let block = key.serial.0;
             self.warm_up.record(Demand::Give { block });
         }
-        figures.free(block, key, during);
+        statistics.free(block, key, during);
         checkers.iter_mut().for_each(|it| it.freed(block, key));
     }
 
@@ -267,8 +274,11 @@ impl Judge {
     pub fn free_from_before(&mut self, block: &Block, step: StepId) {
         if self.is_open(step) {
             let index = position(&mut self.places, block.place, &self.rules, self.role);
-            let PlaceState { figures, checkers } = &mut self.places[index];
-            figures.free_from_before(block, step);
+            let PlaceState {
+                statistics,
+                checkers,
+            } = &mut self.places[index];
+            statistics.free_from_before(block, step);
             checkers
                 .iter_mut()
                 .for_each(|it| it.freed_from_before(block));
@@ -291,7 +301,7 @@ impl Judge {
             }
             self.judged += u64::from(phase >= self.first_judged_phase());
             if let Some(position) = refilled {
-                let place = self.places[position as usize].figures.place;
+                let place = self.places[position as usize].statistics.place;
                 *self.refills.entry(place).or_default() += 1;
             }
         }
@@ -331,25 +341,27 @@ impl Judge {
             return alarms;
         }
         let states = self.places.iter_mut().chain(&mut self.totals);
-        for PlaceState { figures, checkers } in
-            states.filter(|it| rules.judges(it.figures.place.memory))
+        for PlaceState {
+            statistics,
+            checkers,
+        } in states.filter(|it| rules.judges(it.statistics.place.memory))
         {
             // Naming stacks is slow. A total has none, and is cheap to judge.
-            let has_stacks = figures.all_survivors().next().is_some();
-            let has_gained = figures.has_gained_since_look(rules.large(figures.place));
+            let has_stacks = statistics.all_survivors().next().is_some();
+            let has_gained = statistics.has_gained_since_look(rules.large(statistics.place));
             if look == Look::Interim && has_stacks && !has_gained {
                 continue;
             }
-            let span = self.window.span(figures.place, span);
+            let span = self.window.span(statistics.place, span);
             for checker in checkers {
                 alarms.extend(
                     checker
-                        .look_back(span, severity, figures, rules)
+                        .look_back(span, severity, statistics, rules)
                         .map(|cause| Alarm {
                             step: span.latest,
-                            place: figures.place,
+                            place: statistics.place,
                             cause,
-                            stacks: figures.stacks(|stack| stack.survivors.is_some()).into(),
+                            stacks: statistics.stacks(|stack| stack.survivors.is_some()).into(),
                         }),
                 );
             }
@@ -361,7 +373,7 @@ impl Judge {
     fn check(&mut self, closed: Closed, readings: &[Reading]) -> Vec<Alarm> {
         let (rules, mut alarms) = (&self.rules, Vec::new());
         for state in &mut self.places {
-            let place = state.figures.place;
+            let place = state.statistics.place;
             let closed = Closed {
                 phase: self.window.phase(place, closed.step, closed.phase),
                 span: self.window.span(place, closed.span),
@@ -392,12 +404,15 @@ impl Judge {
     /// Tells the check that raised an alarm that no suppression has excused it.
     pub fn reported(&mut self, alarm: &Alarm) {
         let states = self.places.iter_mut().chain(&mut self.totals);
-        for PlaceState { figures, checkers } in states.filter(|it| it.figures.place == alarm.place)
+        for PlaceState {
+            statistics,
+            checkers,
+        } in states.filter(|it| it.statistics.place == alarm.place)
         {
             let raisers = checkers
                 .iter_mut()
                 .filter(|it| it.check() == alarm.cause.check());
-            raisers.for_each(|checker| checker.reported(alarm.step, figures));
+            raisers.for_each(|checker| checker.reported(alarm.step, statistics));
         }
     }
 

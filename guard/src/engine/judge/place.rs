@@ -1,4 +1,4 @@
-//! One place's figures and checks.
+//! One place's statistics and checks.
 
 use std::sync::Arc;
 
@@ -7,14 +7,14 @@ use rustc_hash::FxHashSet;
 use crate::config::Rules;
 use crate::engine::alarm::{Alarm, Cause};
 use crate::engine::checks::{self, Checker, StepEnd};
-use crate::engine::figures::Figures;
 use crate::engine::schedule::{Phase, Span};
 use crate::engine::stack_usage::StackUsage;
+use crate::engine::statistics::Statistics;
 use crate::model::{Place, Reading, Role, StepId, signed};
 
 #[derive(Clone, Debug)]
 pub(super) struct PlaceState {
-    pub figures: Figures,
+    pub statistics: Statistics,
     pub checkers: Vec<Box<dyn Checker>>,
 }
 
@@ -29,13 +29,13 @@ pub(super) struct Closed {
 
 impl Closed {
     #[inline]
-    fn with<'a>(self, figures: &'a mut Figures, rules: &'a Rules) -> StepEnd<'a> {
+    fn with<'a>(self, statistics: &'a mut Statistics, rules: &'a Rules) -> StepEnd<'a> {
         StepEnd {
             step: self.step,
             phase: self.phase,
             is_whole: self.is_whole,
             span: self.span,
-            figures,
+            statistics,
             rules,
         }
     }
@@ -48,7 +48,7 @@ impl PlaceState {
         let mut checkers = checks::all();
         checkers.retain(|checker| role == Role::WarmUp || rules.applies(checker.check()));
         Self {
-            figures: Figures::new(place),
+            statistics: Statistics::new(place),
             checkers,
         }
     }
@@ -56,15 +56,15 @@ impl PlaceState {
     /// Closes a step in a place that has blocks, and returns what the step has broken.
     #[inline]
     pub fn close(&mut self, closed: Closed, rules: &Rules) -> Vec<Cause> {
-        let (figures, mut causes) = (&mut self.figures, Vec::new());
-        let done = figures.close(closed.step);
+        let (statistics, mut causes) = (&mut self.statistics, Vec::new());
+        let done = statistics.close(closed.step);
         if closed.is_whole {
-            figures.note_end();
+            statistics.note_end();
             if closed.phase != Phase::Steady {
-                figures.extend_baseline(closed.phase);
+                statistics.extend_baseline(closed.phase);
             }
         }
-        let mut end = closed.with(figures, rules);
+        let mut end = closed.with(statistics, rules);
         for checker in &mut self.checkers {
             checker.step_ended(&mut end, done.as_ref(), &mut causes);
         }
@@ -80,12 +80,12 @@ impl PlaceState {
         rules: &Rules,
         alarms: &mut Vec<Alarm>,
     ) {
-        let (figures, step) = (&mut self.figures, closed.step);
+        let (statistics, step) = (&mut self.statistics, closed.step);
         let highest = reading.used + reading.transient.unwrap_or_default();
-        figures.live = signed(reading.used);
-        figures.reach(signed(highest), step);
-        figures.note_end();
-        let mut end = closed.with(figures, rules);
+        statistics.live = signed(reading.used);
+        statistics.reach(signed(highest), step);
+        statistics.note_end();
+        let mut end = closed.with(statistics, rules);
         let checkers = self.checkers.iter_mut();
         let causes = checkers.filter_map(|it| it.total_read(&mut end, reading));
         alarms.extend(causes.map(|cause| Alarm {
@@ -106,7 +106,7 @@ impl PlaceState {
         is_thorough: bool,
         alarms: &mut Vec<Alarm>,
     ) {
-        let figures = &self.figures;
+        let statistics = &self.statistics;
         let always = |stack: &StackUsage| is_thorough || stack.warm_up.blocks > 0;
         let allocating = causes.iter().filter_map(|cause| match cause {
             Cause::Allocation { first, .. } => Some(first.stack),
@@ -116,16 +116,16 @@ impl PlaceState {
         for causes in causes.chunk_by(|a, b| a.check() == b.check()) {
             let stacks: Arc<[_]> = Arc::from(match causes[0] {
                 Cause::Allocation { .. } => {
-                    figures.stacks(|it| always(it) || allocating.contains(&it.stack))
+                    statistics.stacks(|it| always(it) || allocating.contains(&it.stack))
                 }
-                Cause::Growth { .. } => figures.settled_stacks(|it| {
+                Cause::Growth { .. } => statistics.settled_stacks(|it| {
                     always(it) || it.live != it.baseline || it.live != it.settled
                 }),
-                _ => figures.stacks(|_| true),
+                _ => statistics.stacks(|_| true),
             });
             alarms.extend(causes.iter().map(|&cause| Alarm {
                 step,
-                place: figures.place,
+                place: statistics.place,
                 cause,
                 stacks: stacks.clone(),
             }));
@@ -141,7 +141,7 @@ pub(super) fn position(
     rules: &Rules,
     role: Role,
 ) -> usize {
-    let known = states.iter().position(|it| it.figures.place == place);
+    let known = states.iter().position(|it| it.statistics.place == place);
     known.unwrap_or_else(|| {
         states.push(PlaceState::new(place, rules, role));
         states.len() - 1

@@ -69,7 +69,7 @@ impl Judge {
 
     pub fn usage(&self) -> Vec<Usage> {
         let states = self.places.iter().chain(&self.totals);
-        let mut usage: Vec<_> = states.map(|state| state.figures.usage()).collect();
+        let mut usage: Vec<_> = states.map(|state| state.statistics.usage()).collect();
         usage.retain(|usage| usage.peak > Size::ZERO);
         usage.sort_by_key(|usage| usage.place);
         usage
@@ -79,7 +79,7 @@ impl Judge {
     pub fn into_usage_by_stack(self) -> BTreeMap<Place, Vec<(StackId, SiteUsage)>> {
         let places = self.places.into_iter();
         places
-            .map(|mut it| (it.figures.place, it.figures.usage_by_stack()))
+            .map(|mut it| (it.statistics.place, it.statistics.usage_by_stack()))
             .collect()
     }
 

@@ -92,7 +92,7 @@ pub(crate) fn violation(
         _ => latest,
     });
     match window {
-        Some(Some(start)) if alarm.place.is_drivers() => violation.notes.push(format!(
+        Some(Some(start)) if alarm.place.is_from_driver() => violation.notes.push(format!(
             "the driver's total was rising, so stacks were taken from step {}; it began earlier",
             start.0
         )),

@@ -1,6 +1,6 @@
 //! Explains the first allocation that fails in a guard's steps.
 //!
-//! The figures are taken in the failing call, since the error's way up the stack frees what filled
+//! The statistics are taken in the failing call, since the error's way up the stack frees what filled
 //! the device. They are put into words when the step closes.
 
 use std::sync::Arc;
@@ -43,7 +43,7 @@ pub(super) fn explain(guard: &Arc<LiveGuard>) {
 }
 
 /// Called inside the driver's callback, or by an allocator that may have its own `refusal`. `memory` gives the
-/// figures that the caller knows.
+/// statistics that the caller knows.
 #[cold]
 pub(crate) fn failed(
     place: Place,
@@ -104,13 +104,13 @@ fn measure(step: StepId, place: Place, request: Size) -> OutOfMemory {
     if let (Memory::Device, Some(device), Some(driver)) =
         (place.memory, place.device, cuda::loaded())
     {
-        let figures = driver.ask(move |driver| {
+        let statistics = driver.ask(move |driver| {
             let is_current = driver.current_device() == Some(device);
             let memory = is_current.then(|| driver.memory()).flatten();
             let pool = driver.read(device, [Counter::Reserved, Counter::Used]);
             Some((driver.uuid(device), memory, pool))
         });
-        let (uuid, memory, pool) = figures.unwrap_or_default();
+        let (uuid, memory, pool) = statistics.unwrap_or_default();
         let card = nvml::cards()
             .ok()
             .into_iter()

@@ -1,4 +1,4 @@
-//! One guard's figures for one place, which every check may read.
+//! One guard's statistics for one place, which every check may read.
 
 use rustc_hash::FxHashMap;
 
@@ -25,7 +25,7 @@ pub(crate) struct BlockKey {
 pub(crate) struct Serial(pub u64);
 
 #[derive(Clone, Debug)]
-pub(super) struct Figures {
+pub(super) struct Statistics {
     pub place: Place,
     /// The live bytes of all the guard's steps, open ones included.
     pub live: SignedBytes,
@@ -34,7 +34,7 @@ pub(super) struct Figures {
     pub new_peak: Peak,
     /// What was live at the latest whole step's end.
     at_end: SignedBytes,
-    open: StepMap<StepFigures>,
+    open: StepMap<StepStatistics>,
     /// The part of `live` that the open steps have allocated.
     in_flight: SignedBytes,
     stacks: Vec<StackUsage>,
@@ -51,7 +51,7 @@ pub(super) struct Peak {
 
 /// What one step has done in a place.
 #[derive(Clone, Debug, Default)]
-pub(super) struct StepFigures {
+pub(super) struct StepStatistics {
     /// The live bytes, less those at the step's start.
     level: SignedBytes,
     /// The same for the rise: a freed block from before the guard takes back what it has risen.
@@ -64,7 +64,7 @@ pub(super) struct StepFigures {
     overlapped: FxHashMap<usize, Footprint>,
 }
 
-impl StepFigures {
+impl StepStatistics {
     #[inline]
     fn lower(&mut self, bytes: SignedBytes) {
         self.level -= bytes;
@@ -82,7 +82,7 @@ impl StepFigures {
     }
 }
 
-impl Figures {
+impl Statistics {
     pub fn new(place: Place) -> Self {
         let (open, stacks, positions, moments) = Default::default();
         Self {
@@ -100,11 +100,11 @@ impl Figures {
     }
 
     #[inline]
-    fn step(&mut self, step: StepId) -> &mut StepFigures {
+    fn step(&mut self, step: StepId) -> &mut StepStatistics {
         self.open.get_or_insert_with(step, || {
             self.moments.start = self.moments.tick();
             self.moments.now.step_peaks += 1;
-            StepFigures::default()
+            StepStatistics::default()
         })
     }
 
@@ -232,9 +232,9 @@ impl Figures {
         self.live - self.in_flight
     }
 
-    /// Closes a step and returns its figures, if it touched this place.
+    /// Closes a step and returns its statistics, if it touched this place.
     #[inline]
-    pub fn close(&mut self, step: StepId) -> Option<StepFigures> {
+    pub fn close(&mut self, step: StepId) -> Option<StepStatistics> {
         let closed = self.open.remove(step)?;
         self.in_flight -= closed.own;
         for (&position, &live) in &closed.overlapped {
@@ -322,7 +322,7 @@ impl Figures {
         }
     }
 
-    /// The figures of each stack that has a part in the usage.
+    /// The statistics of each stack that has a part in the usage.
     pub fn usage_by_stack(&mut self) -> Vec<(StackId, SiteUsage)> {
         self.stacks.iter_mut().for_each(|it| it.note(&self.moments));
         let stacks = self.stacks.iter().map(|it| (it.stack, it.summary()));

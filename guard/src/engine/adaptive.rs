@@ -21,7 +21,7 @@ const LEAST_OVERLAPPING_STEPS: u64 = 512;
 const WINDOWS_IN_A_PAUSE: u64 = 16;
 
 #[derive(Debug, Default)]
-pub(crate) struct Lookout {
+pub(crate) struct AdaptiveWatch {
     floors: Floors,
     window: Option<Window>,
     /// The first step of the latest window.
@@ -40,7 +40,7 @@ struct Window {
     held_back: Vec<Alarm>,
 }
 
-impl Lookout {
+impl AdaptiveWatch {
     #[inline]
     pub fn wants_stacks(&self) -> bool {
         self.window.is_some()
@@ -65,8 +65,8 @@ impl Lookout {
         let of_totals: Vec<_> = alarms.extract_if(.., |it| is_gain_of_totals(it)).collect();
         let is_open = self.window.is_some();
         alarms.retain(|it| match it.cause.check() {
-            Check::Growth => is_open || !it.place.is_drivers(),
-            Check::Leak | Check::Spike => !it.place.is_drivers(),
+            Check::Growth => is_open || !it.place.is_from_driver(),
+            Check::Leak | Check::Spike => !it.place.is_from_driver(),
             _ => true,
         });
         let grown_over = of_totals.iter().find_map(|alarm| match alarm.cause {
@@ -76,7 +76,7 @@ impl Lookout {
         if let Some(window) = &self.window {
             let is_named = alarms
                 .iter()
-                .any(|it| it.place.is_drivers() && it.cause.check() == Check::Growth);
+                .any(|it| it.place.is_from_driver() && it.cause.check() == Check::Growth);
             if is_named || step >= window.last_step {
                 self.close(step, judge, alarms, is_named);
             }
@@ -124,7 +124,7 @@ impl Lookout {
         if self.floors.end_rise() {
             let severity = Look::Doubling.severity(judge.rules());
             let mut of_window = judge.look_back(severity);
-            of_window.retain(|it| it.place.is_drivers());
+            of_window.retain(|it| it.place.is_from_driver());
             if severity == Severity::Warning && !of_window.is_empty() {
                 let (opened, closed) = (window.opened, self.mark(step));
                 self.suspect = Some(Suspect::new(of_window.clone(), opened, closed));
@@ -138,7 +138,7 @@ impl Lookout {
 
     /// Leaves out the blocks of a window that has closed, which are no longer followed.
     pub fn drop_stale(&self, alarms: &mut Vec<Alarm>) {
-        alarms.retain(|it| self.window.is_some() || !it.place.is_drivers());
+        alarms.retain(|it| self.window.is_some() || !it.place.is_from_driver());
     }
 
     /// The guard ends. What a window has warned of stands if it goes on, and otherwise the totals have the
