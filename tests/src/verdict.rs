@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use gpu_guard::{Check, Report, Size, Violation};
+use gpu_guard::{Builder, Check, Guard, OnViolation, Report, Rule, Size, Violation};
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
@@ -13,6 +13,12 @@ macro_rules! block {
     ($bytes:expr) => {
         ::std::hint::black_box(::std::vec::Vec::<u8>::with_capacity($bytes))
     };
+}
+
+pub fn collecting(rule: Rule) -> Builder {
+    Guard::builder()
+        .rule(rule)
+        .on_violation(OnViolation::Collect)
 }
 
 /// The payload of the panic that `work` must end in.

@@ -74,13 +74,10 @@ fn the_server_shows_its_leak_in_its_metrics_and_as_an_event() {
     };
     let (passed, text) = run("server", &["--requests", "4000"]);
     assert!(passed && !text.contains("gpu-guard:"), "{text}");
-    let figures = [
-        "steps_total",
-        "violations_total",
-        "leak_bytes_per_step",
-        "in_use_bytes",
-    ];
-    assert_eq!(figures.map(|name| metric(&text, name)), [4000, 0, 0, 0]);
+    let figures = ["steps_total", "violations_total", "leak_bytes_per_step"];
+    assert_eq!(figures.map(|name| metric(&text, name)), [4000, 0, 0]);
+    // The load's own last connection may still be open.
+    assert!(metric(&text, "in_use_bytes") <= 64 << 10, "{text}");
     assert!(metric(&text, "peak_bytes") >= 60 << 10);
 
     // One request in ten keeps 32 KiB on average.
@@ -110,5 +107,14 @@ fn the_server_shows_its_leak_in_its_metrics_and_as_an_event() {
         fields["bytes_per_step"].is_u64() && fields["line"].is_u64(),
         "{fields}"
     );
-    assert!(fields["file"].as_str().unwrap().ends_with("server/main.rs"));
+    assert!(
+        fields["file"]
+            .as_str()
+            .unwrap()
+            .ends_with("server/model.rs")
+    );
+    assert!(
+        text.contains("a step leaks on the heap (`embed`, steps "),
+        "{text}"
+    );
 }

@@ -99,7 +99,12 @@ fn a_checkpoint_is_allowed(device: &Device) {
 
 fn another_task_allocates_while_the_guarded_one_is_suspended(device: &Device) {
     for rule in EVERY_RULE {
-        let guard = Guard::builder().rule(rule).build();
+        // By default `no_leak` answers for all that the process keeps.
+        let threads = match rule {
+            Rule::NoLeak => gpu_guard::Threads::Current,
+            _ => gpu_guard::Threads::Auto,
+        };
+        let guard = Guard::builder().rule(rule).threads(threads).build();
         let guarded = async {
             for _ in 0..20 {
                 guard.step_async(tokio::task::yield_now()).await;

@@ -16,10 +16,25 @@ macro_rules! driver_test {
     };
 }
 
+macro_rules! test {
+    (#[test] fn $name:ident() $body:block) => {
+        driver_test!(fn $name() $body);
+    };
+}
+
+/// What the shapes allocate.
+struct Device;
+
+impl Device {
+    const MEMORY: gpu_guard::Memory = gpu_guard::Memory::Device;
+}
+
 mod devices;
 mod either;
 mod loss;
 mod search;
+#[path = "../cases/shapes.rs"]
+mod shapes;
 mod snapshots;
 mod stand_in;
 mod unusual;

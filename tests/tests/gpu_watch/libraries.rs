@@ -113,10 +113,10 @@ fn an_upload_fails_strict_at_its_line() {
 
 #[guarded_test]
 #[ignore = "needs a GPU"]
-fn a_guard_on_a_worker_names_a_thread_that_nothing_judges() {
+fn a_guard_on_a_worker_judges_the_threads_of_its_step() {
     let device = Device::new();
     let train = |threads| {
-        let guard = Guard::builder().threads(threads).build();
+        let guard = collecting(Rule::Strict).threads(threads).build();
         for _ in 0..5 {
             guard.step(|| {
                 std::thread::scope(|scope| {
@@ -132,14 +132,8 @@ fn a_guard_on_a_worker_names_a_thread_that_nothing_judges() {
     let on_worker =
         |threads| std::thread::scope(|scope| scope.spawn(|| train(threads)).join().unwrap());
     let report = on_worker(Threads::Auto);
-    let [notice] = &report.notices[..] else {
-        panic!("{report}")
-    };
-    assert_eq!(notice.kind, NoticeKind::UnjudgedThread);
-    assert_says(
-        &notice.message,
-        &["thread `loader` allocated 2.00 MiB on cuda:0"],
-    );
+    assert_verdict(&report.violations[0], Check::Allocation, 2, 2 * MIB);
+    assert_says(&report, &["`loader`"]);
     assert_silent(&on_worker(Threads::Current));
 }
 

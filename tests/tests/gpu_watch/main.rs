@@ -34,6 +34,7 @@ macro_rules! alloc {
 #[path = "../cases/mod.rs"]
 mod cases;
 mod counters;
+mod detaching;
 #[path = "../driver/either/mod.rs"]
 mod either;
 mod examples;

@@ -150,6 +150,18 @@ fn a_bad_variable_is_an_error_at_the_first_guard_that_names_it() {
 }
 
 #[test]
+fn a_missing_suppressions_file_does_not_end_a_program_that_only_warns() {
+    let ran = in_child(&[("GPU_GUARD_SUPPRESSIONS", "/no/such.toml")], || {
+        assert_eq!(train(OnViolation::Warn).finish().violations.len(), 2);
+    });
+    assert!(ran.succeeded(), "{ran:#?}");
+    assert_says(
+        &ran.stderr,
+        &["/no/such.toml", "carries on without suppressions"],
+    );
+}
+
+#[test]
 fn an_unknown_variable_is_warned_of_once_and_off_records_no_trace() {
     let variables = [("GPU_GUARD_MODE", "warn"), ("GPU_GUARD_TRACE", "off")];
     let ran = in_child(&variables, || {

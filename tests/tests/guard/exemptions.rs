@@ -7,8 +7,6 @@ use gpu_guard_tests::block;
 use gpu_guard_tests::child::in_child;
 use gpu_guard_tests::verdict::*;
 
-use crate::steps::collecting;
-
 #[test]
 fn the_later_free_of_an_allowed_block_hides_no_leak() {
     let guard = collecting(Rule::NoGrowth).build();

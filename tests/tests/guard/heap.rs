@@ -6,8 +6,6 @@ use gpu_guard::{Check, Heap, Rule, Size};
 use gpu_guard_tests::block;
 use gpu_guard_tests::verdict::*;
 
-use crate::steps::collecting;
-
 #[test]
 fn blocks_under_4_kib_pass_untracked() {
     let guard = collecting(Rule::Strict).warmup(0).threshold(1).build();

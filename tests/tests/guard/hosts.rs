@@ -12,8 +12,6 @@ use gpu_guard_tests::block;
 use gpu_guard_tests::child::in_child;
 use gpu_guard_tests::verdict::*;
 
-use crate::steps::collecting;
-
 /// Runs `work` in a forked child, and returns its exit status. A child that hangs dies of `SIGALRM`.
 fn forked(work: impl FnOnce()) -> i32 {
     let mut status = 0;

@@ -6,8 +6,6 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use gpu_guard::{Check, Hook, Report, Rule, Source, allow};
 use gpu_guard_tests::verdict::*;
 
-use crate::steps::collecting;
-
 #[derive(Default)]
 struct Framework {
     queued: AtomicU64,

@@ -129,7 +129,7 @@ fn a_leak_between_the_steps_of_two_loops_is_told_once_and_can_be_allowed() {
 }
 
 #[test]
-fn a_guard_that_ends_with_its_thread_prints_its_verdict() {
+fn a_guard_that_ends_with_its_thread_prints_its_verdict_and_fails_the_process() {
     #[steady_state(rule = "no_leak")]
     fn step() {
         std::mem::forget(block!(8 * KIB));
@@ -139,14 +139,10 @@ fn a_guard_that_ends_with_its_thread_prints_its_verdict() {
             .join()
             .unwrap()
     });
-    assert!(ran.succeeded());
+    assert_eq!(ran.code, Some(101), "{ran:#?}");
     assert_says(
         &ran.stderr,
-        &[
-            "8.00 KiB a step leaks",
-            "with `#[guarded]`",
-            "would have failed",
-        ],
+        &["8.00 KiB a step leaks", "exits with status 101"],
     );
 }
 

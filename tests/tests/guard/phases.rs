@@ -8,7 +8,6 @@ use gpu_guard_tests::block;
 use gpu_guard_tests::verdict::*;
 
 use crate::reports::OnEvent;
-use crate::steps::collecting;
 
 /// Lists the phases that any thread announces. `meanwhile` runs before the first is listed.
 fn record_phases(meanwhile: fn()) -> Arc<Mutex<Vec<String>>> {

@@ -8,8 +8,6 @@ use gpu_guard_tests::block;
 use gpu_guard_tests::child::{in_child, run, this_test};
 use gpu_guard_tests::verdict::*;
 
-use crate::steps::collecting;
-
 #[inline(never)]
 fn forward() -> Vec<u8> {
     block!(4 * MIB)
@@ -30,13 +28,13 @@ fn it_reads_like_a_compiler_error() {
         "gpu-guard: 4.00 MiB allocated on the heap in steady state (`train`, step 2)"
     );
     assert!(
-        lines[1].starts_with("  --> ") && lines[1].ends_with("tests/guard/reports.rs:15:5"),
+        lines[1].starts_with("  --> ") && lines[1].ends_with("tests/guard/reports.rs:13:5"),
         "{}",
         ran.stderr
     );
     let middle = [
         "   |",
-        "15 |     block!(4 * MIB)",
+        "13 |     block!(4 * MIB)",
         "   |     ^^^^^^ 4.00 MiB allocated here",
         "   |",
         "   = warm-up: 1 step, 1 allocation, 4.00 MiB; this line allocated 4.00 MiB there too, and freed it",
@@ -84,7 +82,7 @@ fn a_loop_panics_at_its_attribute_and_lists_each_other_line_once() {
     );
     assert_says(
         &ran.stderr,
-        &["also in this step: 4.00 MiB", "reports.rs:15 (2 times)"],
+        &["also in this step: 4.00 MiB", "reports.rs:13 (2 times)"],
     );
 }
 
@@ -223,7 +221,7 @@ fn phases_and_violations_are_tracing_events() {
         &[
             "ERROR gpu_guard",
             "check=allocation step=2 bytes=4194304 memory=heap",
-            "line=15",
+            "line=13",
         ],
     );
     assert_says(ended, &["phase=\"ended\"", "steps=3"]);

@@ -6,7 +6,6 @@ use gpu_guard_tests::child::in_child;
 use gpu_guard_tests::verdict::*;
 
 use crate::reports::OnEvent;
-use crate::steps::collecting;
 
 #[test]
 fn a_panic_in_a_step_keeps_its_payload_and_the_report_is_printed_once() {
@@ -116,7 +115,7 @@ fn exiting_inside_a_step_with_live_blocks_prints_its_report() {
             std::process::exit(0);
         })
     });
-    assert!(ran.succeeded(), "{ran:#?}");
+    assert_eq!(ran.code, Some(101), "{ran:#?}");
     assert_says(&ran.stderr, &["3.00 MiB allocated"]);
 }
 

@@ -1,16 +1,10 @@
 //! The `Guard` that the attributes are sugar over.
 
-use gpu_guard::{Check, Guard, OnViolation, Rule, Size};
+use gpu_guard::{Check, Guard, Rule, Size};
 use gpu_guard_tests::block;
 use gpu_guard_tests::verdict::*;
 
 #[track_caller]
-pub fn collecting(rule: Rule) -> gpu_guard::Builder {
-    Guard::builder()
-        .rule(rule)
-        .on_violation(OnViolation::Collect)
-}
-
 #[test]
 fn boundaries_divide_a_loop_that_a_framework_owns() {
     let mut guard = collecting(Rule::Strict).build();

@@ -8,8 +8,6 @@ use gpu_guard_tests::block;
 use gpu_guard_tests::verdict::*;
 use tokio::task::yield_now;
 
-use crate::steps::collecting;
-
 fn block_on<F: Future>(future: F) -> F::Output {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder

@@ -8,8 +8,6 @@ use gpu_guard_tests::block;
 use gpu_guard_tests::verdict::*;
 use rayon::prelude::*;
 
-use crate::steps::collecting;
-
 fn with_worker(threads: Threads, worker: impl Fn(&Adopter) + Sync) -> Report {
     let guard = collecting(Rule::Strict).threads(threads).build();
     let adopter = Adopter::current();
@@ -127,8 +125,14 @@ fn in_data_parallel_training_only_the_rank_that_leaks_fails() {
     assert_eq!(ranks, [0, 0, 1, 0]);
 }
 
-#[guarded_test]
+#[test]
 fn a_wrappers_panic_that_a_worker_swallows_still_fails_the_step() {
+    use gpu_guard_tests::child::{AS_UNDER_NEXTEST, in_child};
+    let ran = in_child(&[AS_UNDER_NEXTEST], swallow_a_wrappers_panic);
+    assert!(ran.succeeded(), "{ran:#?}");
+}
+
+fn swallow_a_wrappers_panic() {
     use gpu_guard::alloc::{Allocator, GuardedAllocator, Host};
     let (allocator, guard) = (
         GuardedAllocator::new(Host::new()),

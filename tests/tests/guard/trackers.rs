@@ -1,13 +1,7 @@
 //! Blocks that another crate reports.
 
-use gpu_guard::{Check, Guard, Memory, OnViolation, Rule, Size, Threads, Tracker, guarded_test};
+use gpu_guard::{Check, Memory, Rule, Size, Threads, Tracker, guarded_test};
 use gpu_guard_tests::verdict::*;
-
-fn collecting(rule: Rule) -> gpu_guard::Builder {
-    Guard::builder()
-        .rule(rule)
-        .on_violation(OnViolation::Collect)
-}
 
 #[guarded_test]
 fn a_block_is_blamed_on_its_line_with_its_label_and_device() {

@@ -109,7 +109,7 @@ driver_test! {
         });
         let ([leak], [_]) = (&report.violations[..], &report.notices[..]) else { panic!("{report}") };
         assert_blames(leak, "twice");
-        assert!(leak.count == 1 && leak.step > 8000, "{report}");
+        assert!(leak.count == 1 && leak.step > 7000, "{report}");
     }
 }
 

@@ -6,6 +6,7 @@
 )]
 
 mod adaptive;
+mod blind;
 pub mod calls;
 mod counters;
 pub mod loss;
