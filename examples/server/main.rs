@@ -1,5 +1,6 @@
-//! An HTTP server that leaves the guard on. It serves the guard's figures at `/metrics`, and logs each
-//! finding as JSON through `tracing`.
+//! An HTTP server that leaves the guard on. Its handler passes each request through a channel to the
+//! model's thread. It serves the guard's statistics at `/metrics`, logs each finding as JSON through
+//! `tracing`, and shuts down on Ctrl-C.
 //!
 //! ```text
 //! cargo run --example server [-- --bug leak] [-- --requests 1000000]
@@ -7,29 +8,34 @@
 //! curl localhost:PORT/metrics
 //! ```
 //!
-//! Its "model" runs on the heap, so that it works anywhere. On a GPU, add `watch = "adaptive"`.
+//! Its model runs on the heap, so that it works anywhere. On a GPU, add `watch = "adaptive"`.
 
 mod load;
+mod model;
 
+use std::error::Error;
 use std::fmt::Write;
-use std::sync::Mutex;
 
 use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
 use axum::routing::{get, post};
-use clap::{Parser, ValueEnum};
+use clap::Parser;
 use gpu_guard::steady_state;
+use model::{Bug, Request};
+use tokio::sync::{mpsc, oneshot};
 
 #[global_allocator]
 static HEAP: gpu_guard::Heap = gpu_guard::Heap::system();
 
-const WIDTH: usize = 1024;
+const LONGEST_QUEUE: usize = 64;
 
 #[derive(Parser)]
 struct Options {
     /// The port on localhost. By default the system picks one
     #[arg(long, default_value_t = 0)]
     port: u16,
-    /// Send this many requests to itself, print its memory and its metrics, and exit
+    /// Send this many requests to itself, print its memory and its metrics, and shut down
     #[arg(long)]
     requests: Option<u64>,
     /// Plant a fault
@@ -37,29 +43,22 @@ struct Options {
     bug: Option<Bug>,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Bug {
-    /// Keep the activations of some requests for an audit that never comes
-    Leak,
-}
-
-static AUDITS: Mutex<Vec<Vec<f32>>> = Mutex::new(Vec::new());
-
+/// This one attribute judges the model's thread too.
 #[steady_state(rule = "no_leak", on_violation = "warn", name = "embed")]
-async fn embed(text: String, bug: Option<Bug>) -> String {
-    let mut activations = vec![0.0; WIDTH * text.split_whitespace().count().clamp(1, 512)];
-    for (position, byte) in text.bytes().enumerate() {
-        activations[position % WIDTH] += f32::from(byte);
-    }
-    tokio::task::yield_now().await;
-    let reply = format!("{:?}\n", &activations[..4]);
-    if bug == Some(Bug::Leak) && fastrand::u8(..10) == 0 {
-        AUDITS.lock().unwrap().push(activations);
-    }
-    reply
+async fn embed(
+    State(model): State<mpsc::Sender<Request>>,
+    text: String,
+) -> Result<String, StatusCode> {
+    let (reply, answer) = oneshot::channel();
+    let unavailable = StatusCode::SERVICE_UNAVAILABLE;
+    model
+        .send(Request { text, reply })
+        .await
+        .or(Err(unavailable))?;
+    Ok(format!("{:?}\n", answer.await.or(Err(unavailable))?))
 }
 
-/// The guard's figures, in Prometheus's text format.
+/// The guard's statistics, in Prometheus's text format.
 fn metrics() -> String {
     let mut text = String::new();
     for guard in gpu_guard::stats() {
@@ -81,25 +80,38 @@ fn metrics() -> String {
 }
 
 #[tokio::main]
-async fn main() -> Result<(), Box<dyn std::error::Error>> {
+async fn main() -> Result<(), Box<dyn Error>> {
     let Options {
         port,
         requests,
         bug,
     } = Options::parse();
     tracing_subscriber::fmt().json().init();
+    let (queue, queued) = mpsc::channel(LONGEST_QUEUE);
+    let model = std::thread::Builder::new().name("model".into());
+    let model = model.spawn(move || model::serve(queued, bug))?;
+
     let routes = Router::new()
-        .route("/embed", post(move |text| embed(text, bug)))
-        .route("/metrics", get(async || metrics()));
+        .route("/embed", post(embed))
+        .route("/metrics", get(async || metrics()))
+        .with_state(queue);
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await?;
     let address = listener.local_addr()?;
     println!("running on http://{address}");
-    let server = tokio::spawn(axum::serve(listener, routes).into_future());
+    let (shut_down, is_shut_down) = oneshot::channel::<()>();
+    let server =
+        axum::serve(listener, routes).with_graceful_shutdown(async { _ = is_shut_down.await });
+    let server = tokio::spawn(server.into_future());
+
     match requests {
         Some(requests) => {
             tokio::task::spawn_blocking(move || load::send(address, requests)).await??
         }
-        None => server.await??,
+        None => tokio::signal::ctrl_c().await?,
     }
+    drop(shut_down);
+    server.await??;
+    model.join().or(Err("the model's thread panicked"))?;
+    // The guard gives its verdict as the process ends.
     Ok(())
 }
