@@ -92,9 +92,8 @@ choice! {
     #[derive(Default)]
     #[non_exhaustive]
     Threads, "`threads` value" {
-        /// On the main thread or in a `#[guarded_test]`, also every thread that is in no other
-        /// guard's step. Elsewhere and in async code, as `Current`, with one warning if threads
-        /// without a guard make large device allocations.
+        /// Also the threads that are in no other guard's step. It is as `Current` in a plain test under
+        /// `cargo test`, and in a spawned task unless the rule is `no_leak`. A warning then names such a thread.
         #[default]
         Auto = "auto",
         /// Every thread of the process.

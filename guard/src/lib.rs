@@ -138,9 +138,12 @@ pub use report::{Leak, Notice, NoticeKind, Report, Site, Stats, Violation};
 ///
 /// A number of steps or a size may be a constant, such as `warmup = WARM_UP_STEPS`.
 ///
-/// A function's guard lives until the enclosing [`guarded`] call returns, else as long as its thread,
-/// or the process if it is async. A loop's lives as long as the loop, but under `no_leak` for the
-/// whole [`guarded`] call, so that the epochs of an inner loop are one run.
+/// A function's guard lives until the enclosing [`guarded`] call returns. Without one, it lives as long as
+/// the process under `no_leak` or if the function is async, and otherwise as long as its thread. A violation
+/// that is found then cannot panic, and makes the process exit with status 101.
+///
+/// A loop's guard lives as long as the loop, but under `no_leak` for the whole [`guarded`] call, so that
+/// the epochs of an inner loop are one run.
 pub use gpu_guard_macros::steady_state;
 
 /// Makes each call of a function a warm-up step for the guards that start after it, in the same

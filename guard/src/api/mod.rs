@@ -203,7 +203,8 @@ impl Adopter {
     }
 }
 
-/// A [`gauge`] or a [`flush`]. It applies to the guards that start on its thread while it lives.
+/// A [`gauge`] or a [`flush`]. It applies to the guards that start on its thread while it lives. If that
+/// thread has no guard, a gauge also applies to those of threads that have none of their own.
 #[must_use = "it stops applying when it is dropped"]
 pub struct Hook {
     _imp: imp::HookImpl,
