@@ -4,7 +4,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::blocks::{Address, Entry, Table};
-use crate::model::{Block, Epoch, Memory, Place, Provenance, Size, StackId};
+use crate::model::{Block, Epoch, Memory, Place, Provenance, Size, StackId, StepId};
 use crate::runtime::guard::State;
 use crate::runtime::process::{self, fork, recording};
 use crate::runtime::thread::attribution::{self, Judging};
@@ -81,24 +81,35 @@ fn count(entry: &mut Entry, new: &NewBlock, judging: &[Judging]) {
         block.marks.stray = strays::allocated(block);
     }
     let mut recording = recording::lock();
-    for &it @ Judging { guard, step, other } in judging {
+    let mut late = Vec::new();
+    for &(mut it @ Judging { guard, other, .. }) in judging {
         if new.is_driver_call && !guard.watches_driver_calls.load(Relaxed) {
             continue;
         }
         let State { cell, steps, .. } = &mut *guard.state.lock();
+        // Another thread's step may have ended while the stack was taken.
+        if other.is_some() && guard.judges_between && steps.get(it.step).is_none() {
+            it.step = StepId::BETWEEN;
+            late.push(guard.id);
+        }
         let Some(exemption) = it.exemption(steps) else {
             continue;
         };
         let (worker, label) = (other.map(|other| other.worker()), new.label);
         let (exemption, provenance) = (exemption.as_ref(), Provenance { worker, label });
-        if let Some(claim) = cell.allocate(step, &entry.block, exemption, provenance) {
+        if let Some(claim) = cell.allocate(it.step, &entry.block, exemption, provenance) {
             entry.add(guard, claim);
         }
     }
     recording.add(|trace| {
         let origin = |id| {
             let Judging { step, other, .. } = judging.iter().find(|it| it.guard.id == id)?;
-            Some((*step, other.map(|other| other.worker())))
+            let step = if late.contains(&id) {
+                StepId::BETWEEN
+            } else {
+                *step
+            };
+            Some((step, other.map(|other| other.worker())))
         };
         trace.allocated((new.address.value, new.label), entry, origin)
     });
