@@ -20,6 +20,7 @@ typedef struct {
 
 // The driver calls this, if it is set, on entry to and exit from each call.
 extern void (*stand_in_tool)(uint32_t id, Call *call);
+extern int stand_in_subscribers;
 
 static inline int setting(const char *variable, int otherwise) {
     const char *value = getenv(variable);

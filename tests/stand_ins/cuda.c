@@ -19,6 +19,7 @@ typedef struct { word address, size; int device, is_pooled; unsigned levels; Arr
 typedef struct { word used, high, reserved; } Pool;
 
 void (*stand_in_tool)(uint32_t, Call *);
+int stand_in_subscribers;
 
 static pthread_mutex_t state = PTHREAD_MUTEX_INITIALIZER;
 static Block blocks[MOST_BLOCKS];

@@ -41,6 +41,7 @@ static int subscribe(Subscriber **handle, Callback callback, int allows_others) 
     (*handle)->allows_others = allows_others;
     (*handle)->callback = callback;
     stand_in_tool = on_call;
+    stand_in_subscribers++;
     return 0;
 }
 
@@ -61,7 +62,7 @@ int cuptiEnableCallback(uint32_t enable, Subscriber *subscriber, int domain, uin
 
 int cuptiUnsubscribe(Subscriber *subscriber) {
     if (!subscriber->callback) abort();
-    return subscriber->callback = 0, 0;
+    return stand_in_subscribers--, subscriber->callback = 0, 0;
 }
 
 static void detach(void) {

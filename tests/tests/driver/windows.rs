@@ -1,38 +1,41 @@
-//! An adaptive guard leaves nothing behind after a window that would slow the program: neither CUPTI,
-//! which slows every driver call, nor the debug information, which fragments the heap.
+//! After a window, an adaptive guard ends its callbacks, which slow each memory call, and frees the debug
+//! information, which fragments the heap.
 
 use gpu_guard::{Rule, Watch};
 use libloading::Library;
 
 use crate::either::calls::*;
 
-/// Whether CUPTI is attached in each step, with repeats left out, when a leak starts in step 100.
-fn attachments(rule: Rule) -> Vec<bool> {
+/// Whether CUPTI has a subscriber in each step, with repeats left out, when a leak starts in step 100.
+fn subscriptions(rule: Rule) -> Vec<bool> {
     use_device(0);
     let driver = unsafe { Library::new("libcuda.so.1") }.unwrap();
     let tool = *unsafe { driver.get::<*const usize>("stand_in_tool") }.unwrap();
+    let subscribers = *unsafe { driver.get::<*const i32>("stand_in_subscribers") }.unwrap();
     let builder = no_growth().rule(rule).watch(Watch::Adaptive);
     let guard = builder.patience(128).build();
     let step = |number| {
         let block = pooled(SIZE);
         (!(100..800).contains(&number)).then(|| free_async(block));
-        unsafe { tool.read_volatile() != 0 }
+        unsafe { subscribers.read_volatile() != 0 }
     };
     let mut attached: Vec<_> = (1..=1000).map(|it| guard.step(|| step(it))).collect();
     assert!(guard.finish().violations[0].location().is_some());
+    // Shutting CUPTI down would make every thread wait for the GPU.
+    assert_ne!(unsafe { tool.read_volatile() }, 0);
     attached.dedup();
     attached
 }
 
 driver_test! {
-    fn cupti_is_attached_only_during_the_window_that_names_a_leak() {
-        assert_eq!(attachments(Rule::NoLeak), [false, true, false]);
+    fn callbacks_come_only_during_the_window_that_names_a_leak() {
+        assert_eq!(subscriptions(Rule::NoLeak), [false, true, false]);
     }
 }
 
 driver_test! {
-    fn each_window_that_names_growth_detaches_cupti_again() {
-        let attached = attachments(Rule::NoGrowth);
+    fn each_window_that_names_growth_unsubscribes_again() {
+        let attached = subscriptions(Rule::NoGrowth);
         assert!(attached.len() > 3 && attached.ends_with(&[true, false]), "{attached:?}");
     }
 }

@@ -34,7 +34,6 @@ macro_rules! alloc {
 #[path = "../cases/mod.rs"]
 mod cases;
 mod counters;
-mod detaching;
 #[path = "../driver/either/mod.rs"]
 mod either;
 mod examples;
@@ -42,6 +41,7 @@ mod forms;
 mod graphs;
 mod imports;
 mod libraries;
+mod windows;
 
 type Buffer = CudaSlice<u8>;
 

@@ -1,4 +1,4 @@
-//! An adaptive guard shuts CUPTI down when its window closes. Other threads must not notice.
+//! An adaptive guard opens and closes its windows while other threads use the GPU. They must not notice.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
@@ -88,7 +88,8 @@ fn threads_that_launch_kernels_lose_none() {
 fn the_host_does_not_wait_for_a_running_kernel() {
     let (device, [_, kernel]) = start();
     let [waiting, stream] = [(); 2].map(|()| device.context.new_stream().unwrap());
-    drop(stream.alloc_zeros::<u8>(32 * MIB));
+    // Only the first window attaches CUPTI, which waits for the GPU.
+    open_and_close_a_window(&stream);
     // SAFETY: the page is never freed, and the kernel takes its address.
     let flag = unsafe {
         let flag = AtomicU32::from_ptr(result::malloc_host(4096, 0).unwrap().cast());

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::{calls, observe};
 use crate::runtime::process;
 use crate::sys::cuda::Driver;
-use crate::sys::cupti::{self, Call, CallbackId, Code, Domain, Finalize};
+use crate::sys::cupti::{self, Call, CallbackId, Code, Domain};
 use crate::sys::lock::Tracking;
 
 /// The longest that [`close`] waits. A free can take as long as the kernels that are queued before it.
@@ -46,8 +46,6 @@ thread_local! {
     /// Whether the thread is in a call that counts as under way.
     static IS_UNDER_WAY: Cell<bool> = const { Cell::new(false) };
     static HEARD_HEARTBEAT: Cell<bool> = const { Cell::new(false) };
-    /// To be called at the exit of the thread's next heartbeat.
-    static FINALIZE: Cell<Option<Finalize>> = const { Cell::new(None) };
 }
 
 pub(super) fn open(mode: Mode) {
@@ -84,22 +82,6 @@ pub(super) fn is_silent(driver: &Driver) -> bool {
     driver.count_devices().is_some() && !HEARD_HEARTBEAT.get()
 }
 
-/// Calls `cuptiFinalize` in the way that CUPTI asks for, and says whether CUPTI has gone.
-pub(super) fn detach(driver: &Driver, finalize: Finalize) -> bool {
-    FINALIZE.set(Some(finalize));
-    driver.count_devices();
-    FINALIZE.take().is_none() && is_silent(driver)
-}
-
-#[cold]
-fn heartbeat(is_exit: bool) {
-    HEARD_HEARTBEAT.set(true);
-    if is_exit && let Some(finalize) = FINALIZE.take() {
-        // SAFETY: this is the exit callback of a driver call.
-        unsafe { finalize() };
-    }
-}
-
 pub(super) unsafe extern "system" fn callback(
     _: *mut c_void,
     domain: Domain,
@@ -119,7 +101,7 @@ pub(super) unsafe extern "system" fn callback(
     };
     let is_exit = call.site != 0;
     if id == calls::HEARTBEAT {
-        return heartbeat(is_exit);
+        return HEARD_HEARTBEAT.set(true);
     }
     if call.parameters.is_null() || Tracking::current() == Tracking::Off {
         return;

@@ -55,9 +55,9 @@ fn leases() -> MutexGuard<'static, Leases> {
 /// Keeps the driver's calls watched. While any lease is held, each allocation and free in the process
 /// reaches `runtime::ledger::events`, and so every guard that does not watch the counters.
 ///
-/// The first lease subscribes to CUPTI, which takes over 10 ms. Dropping the last one takes CUPTI out
-/// of the process, in about 3 ms. It only unsubscribes, which leaves a small cost on each driver call,
-/// if CUPTI is older than CUDA 12.6 or something else uses it.
+/// The first lease attaches CUPTI, which takes over 10 ms and waits for the GPU. Dropping the last one only
+/// unsubscribes, which leaves a small cost on each driver call. `cuptiFinalize` would remove that, but it
+/// blocks every thread's driver calls until all queued kernels have run, and so would attaching again.
 ///
 /// The driver's blocks are then forgotten, since their frees would go unseen: guards are told that they
 /// were freed, so **read the verdict before dropping the lease**. Under a later lease they are blocks
@@ -125,19 +125,6 @@ fn loss(driver: &Driver) -> Option<Unwatched> {
         .or_else(|| is_shut_down().then_some(Unwatched::ShutDown))
 }
 
-/// CUPTI slows each driver call even when it has no subscriber, until it is finalised.
-fn end(driver: &Driver, subscription: Subscription) {
-    if let Some(finalize) = subscription.finalizer().filter(|_| driver.is_in_use()) {
-        // This keeps other threads out of CUPTI's callbacks while it goes.
-        let memory_calls = calls::WATCHED.iter().filter(|&&id| id != calls::HEARTBEAT);
-        memory_calls.for_each(|&id| subscription.disable(id));
-        if callback::detach(driver, finalize) {
-            return;
-        }
-    }
-    subscription.end();
-}
-
 impl Leases {
     fn subscribe(&mut self, driver: &Driver) -> Result<&'static Cupti, CuptiError> {
         let subscription = match self.found.clone() {
@@ -169,7 +156,7 @@ impl Drop for Lease {
             self.driver.look_for_use();
             match loss(self.driver) {
                 Some(loss) => _ = LOSS.set(loss),
-                None => end(self.driver, subscription),
+                None => _ = subscription.end(),
             }
             observe::forget();
         }

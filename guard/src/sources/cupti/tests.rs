@@ -51,7 +51,7 @@ impl Program {
         block
     }
 
-    /// Whether CUPTI is still in the way of each call. Only the stand-in can say.
+    /// Whether CUPTI has been left attached. Only the stand-in can say.
     fn stand_in_has_cupti(&self) -> Option<bool> {
         // SAFETY: the symbol is a pointer, and no other thread is running.
         unsafe { Some(**self.0.get::<*const usize>("stand_in_tool").ok()? != 0) }
@@ -89,7 +89,7 @@ fn calls_are_watched_only_under_a_lease() {
     assert_eq!(second.check(), Ok(()));
     drop(second);
     assert_eq!([early, late, own].map(is_live), [false, false, true]);
-    assert_ne!(program.stand_in_has_cupti(), Some(true));
+    assert_ne!(program.stand_in_has_cupti(), Some(false));
     assert!(callback::is_silent(driver) && another_tool_can_subscribe());
 
     program.free(early);

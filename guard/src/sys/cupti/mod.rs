@@ -22,8 +22,6 @@ const FATAL_ERROR: CallbackId = 1;
 pub(crate) type Code = c_int;
 const ALREADY_SUBSCRIBED: Code = 39;
 
-/// CUDA 12.6. Before it, subscribing again after `cuptiFinalize` could crash a program with graphs.
-const DETACHES: u32 = 24;
 /// The first version in which subscribers can share CUPTI.
 const SHARES: u32 = 130_300;
 
@@ -51,9 +49,6 @@ pub(crate) struct Call {
 /// Its data is a [`Call`] in the driver's domain, and starts with a [`Code`] in the state domain.
 pub(crate) type Callback =
     unsafe extern "system" fn(*mut c_void, Domain, CallbackId, *const c_void);
-
-/// `cuptiFinalize`, which is to be called from the exit callback of a driver call.
-pub(crate) type Finalize = unsafe extern "system" fn() -> Code;
 
 type SubscribeShared =
     unsafe extern "system" fn(*mut Handle, Callback, *mut c_void, *mut SubscriberOptions) -> Code;
@@ -101,13 +96,10 @@ pub(crate) fn pip_package(driver_major: u32) -> String {
 pub(crate) struct Cupti {
     pub path: PathBuf,
     version: u32,
-    /// Whether the process had it before the guard asked, so that something else may be using it.
-    was_loaded: bool,
     subscribe: unsafe extern "system" fn(*mut Handle, Callback, *mut c_void) -> Code,
     subscribe_v2: Option<SubscribeShared>,
     enable: unsafe extern "system" fn(u32, Handle, Domain, CallbackId) -> Code,
     unsubscribe: unsafe extern "system" fn(Handle) -> Code,
-    finalize: Option<Finalize>,
 }
 
 /// Dropping this does not end the subscription, since CUPTI may have ended it already.
@@ -133,13 +125,12 @@ pub(crate) fn subscribe(
         Some(path) => Box::new(std::iter::once(path.clone())),
         None => Box::new(search::candidates(driver_major)),
     };
-    let (was_loaded, mut failure) = (search::loaded().is_some(), None);
+    let mut failure = None;
     for path in candidates {
         // SAFETY: loading CUPTI runs only its own initialisers.
         let error = match unsafe { Library::new(&path) } {
             Ok(library) => {
-                let cupti = Cupti::bind(library, &path, was_loaded)
-                    .map_err(|error| unusable(&path, &error));
+                let cupti = Cupti::bind(library, &path).map_err(|error| unusable(&path, &error));
                 match cupti.and_then(|cupti| cupti.subscribe(callback, calls)) {
                     Err(error @ CuptiError::Unusable { .. }) => error,
                     answer => return answer,
@@ -168,11 +159,7 @@ fn unusable(path: &Path, error: &dyn std::error::Error) -> CuptiError {
 }
 
 impl Cupti {
-    fn bind(
-        library: Library,
-        path: &Path,
-        was_loaded: bool,
-    ) -> Result<&'static Self, libloading::Error> {
+    fn bind(library: Library, path: &Path) -> Result<&'static Self, libloading::Error> {
         type Version = unsafe extern "system" fn(*mut u32) -> Code;
         let (library, mut version) = (Box::leak(Box::new(library)), 0);
         // SAFETY: the signatures are those of CUPTI's headers, and the pointer is to a live local.
@@ -181,12 +168,10 @@ impl Cupti {
             Self {
                 path: path.to_owned(),
                 version,
-                was_loaded,
                 subscribe: *library.get("cuptiSubscribe")?,
                 subscribe_v2: library.get("cuptiSubscribe_v2").ok().map(|it| *it),
                 enable: *library.get("cuptiEnableCallback")?,
                 unsubscribe: *library.get("cuptiUnsubscribe")?,
-                finalize: library.get("cuptiFinalize").ok().map(|it| *it),
             }
         };
         Ok(Box::leak(Box::new(cupti)))
@@ -249,17 +234,6 @@ impl Cupti {
 }
 
 impl Subscription {
-    /// What takes CUPTI out of the process, if that is safe. While CUPTI is shared, it does nothing.
-    pub fn finalizer(&self) -> Option<Finalize> {
-        let cupti = self.cupti;
-        (cupti.finalize).filter(|_| cupti.version >= DETACHES && !cupti.was_loaded)
-    }
-
-    pub fn disable(&self, call: CallbackId) {
-        // SAFETY: the handle is this subscription's.
-        unsafe { (self.cupti.enable)(0, self.subscriber, DRIVER_API, call) };
-    }
-
     /// Ends it. CUPTI must not have been finalised since it began, which makes the handle invalid.
     pub fn end(self) -> &'static Cupti {
         // SAFETY: the handle is this subscription's, and is not used again.

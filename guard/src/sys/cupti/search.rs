@@ -40,7 +40,7 @@ pub(super) fn candidates(driver_major: u32) -> impl Iterator<Item = PathBuf> {
 }
 
 /// Subscribers can share CUPTI only through one copy of it.
-pub(super) fn loaded() -> Option<PathBuf> {
+fn loaded() -> Option<PathBuf> {
     let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
     let line = maps.lines().find(|line| line.contains("/libcupti.so"))?;
     Some(line[line.find('/')?..].into())
