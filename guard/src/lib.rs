@@ -98,8 +98,8 @@ pub use gpu_guard_options::{
     Memory, OnViolation, ParseSizeError, Rule, Size, Spike, Threads, UnknownValue, Watch,
 };
 pub use model::{
-    Allowed, Check, Frame, Held, Keeper, KeeperKind, Layer, Place, Reach, SiteUsage, Source,
-    TrackerName, Usage, WarmUp,
+    Allowed, Check, DeviceUsage, Frame, Held, Keeper, KeeperKind, Layer, Place, Reach, SiteUsage,
+    Source, TrackerName, Usage, WarmUp,
 };
 pub use report::{Leak, Notice, NoticeKind, Report, Site, Stats, Violation};
 

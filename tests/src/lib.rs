@@ -33,6 +33,7 @@ mod manual {
         peak = "docs/peak.md",
         performance = "docs/performance.md",
         production = "docs/production.md",
+        remainders = "docs/remainders.md",
         reports = "docs/reports.md",
         rules = "docs/rules.md",
         terms = "docs/terms.md",

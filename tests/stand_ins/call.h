@@ -1,4 +1,4 @@
-// What the stand-in driver and the stand-in CUPTI share.
+// What the stand-ins share.
 
 #include <stdint.h>
 #include <stdlib.h>
@@ -21,6 +21,12 @@ typedef struct {
 // The driver calls this, if it is set, on entry to and exit from each call.
 extern void (*stand_in_tool)(uint32_t id, Call *call);
 extern int stand_in_subscribers;
+
+// In place of a call's id, this says that the call's context is about to be destroyed.
+enum { CONTEXT_ENDS = 1000 };
+
+// All that the process holds on a device.
+word stand_in_bytes(int device);
 
 static inline int setting(const char *variable, int otherwise) {
     const char *value = getenv(variable);

@@ -11,12 +11,13 @@
 #include "call.h"
 
 enum { INVALID = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, NOT_SUPPORTED = 801 };
-enum { HOST = -1, MOST_BLOCKS = 4096, MOST_DEVICES = 4, FIRST_POOL = 0x100, FIRST_STREAM = 0x200 };
-static const word DEVICE_SIZE = 1ull << 36, FIRST_ADDRESS = 1ull << 48;
+enum { HOST = -1, MOST_BLOCKS = 10000, MOST_DEVICES = 4, FIRST_POOL = 0x100, FIRST_STREAM = 0x200 };
+static const word DEVICE_SIZE = 1ull << 36, FIRST_ADDRESS = 1ull << 48, CONTEXT_SIZE = 512 << 20;
 
 typedef struct { word extent[3]; unsigned format, channels, flags; } Array;
-typedef struct { word address, size; int device, is_pooled; unsigned levels; Array array; } Block;
-typedef struct { word used, high, reserved; } Pool;
+typedef struct { word slot, size, used; } Page;
+typedef struct { word address, size, context; int device, is_pooled; unsigned levels; Array array; Page *page; } Block;
+typedef struct { word used, high, reserved, keeps; Page pages[MOST_BLOCKS]; } Pool;
 
 void (*stand_in_tool)(uint32_t, Call *);
 int stand_in_subscribers;
@@ -27,7 +28,8 @@ static Pool pools[MOST_DEVICES];
 static int is_started, locks_in_callbacks, is_active[MOST_DEVICES];
 static word captured_stream, captured_graph;
 
-// A context is its device's ordinal plus one.
+// A primary context is its device's ordinal plus one. The handle of any other context, and of a stream, also
+// gives its device.
 static __thread word contexts[8];
 static __thread int depth, is_in_callback;
 
@@ -61,7 +63,7 @@ static void tell(uint32_t id, Call *call) {
 #define QUERY(result) CALL(0, result, 0)
 #define SET(pointer, value) (*(pointer) = (value), 0)
 
-static int current(void) { return contexts[depth] - 1; }
+static int current(void) { return (contexts[depth] - 1) % MOST_DEVICES; }
 static int device_of(word stream) { return stream >= FIRST_STREAM ? (stream - FIRST_STREAM) % MOST_DEVICES : current(); }
 
 static Block *find(word address) {
@@ -70,16 +72,28 @@ static Block *find(word address) {
     return 0;
 }
 
+// A pool that keeps its memory fragments: a page serves one size of block until it is empty again.
+static Page *page_for(Pool *pool, word size) {
+    const word LEAST = 32 << 20;
+    Page *page = pool->pages;
+    while (page->size && (page->used ? page->slot != size || page->used + size > page->size : page->size < size)) page++;
+    if (!page->size) pool->reserved += page->size = size > LEAST ? size : LEAST;
+    page->slot = size;
+    page->used += size;
+    return page;
+}
+
 // `at` is the block's address, or 0 to choose one.
 static int take(word *address, word at, word size, int device, int is_pooled) {
     if (size > DEVICE_SIZE) return OUT_OF_MEMORY;
     int i = 0;
     while (blocks[i].address) if (++i == MOST_BLOCKS) abort();
-    blocks[i] = (Block){at ? at : FIRST_ADDRESS + i * DEVICE_SIZE, size, device, is_pooled};
+    blocks[i] = (Block){at ? at : FIRST_ADDRESS + i * DEVICE_SIZE, size, contexts[depth], device, is_pooled};
     if (is_pooled) {
         Pool *pool = &pools[device];
         pool->used += size;
         if (pool->used > pool->high) pool->high = pool->used;
+        if (pool->keeps) blocks[i].page = page_for(pool, size);
         if (pool->used > pool->reserved) pool->reserved = pool->used;
     }
     return address ? SET(address, blocks[i].address) : 0;
@@ -89,7 +103,17 @@ static int give(word address) {
     Block *block = find(address);
     if (!block) return address ? INVALID : 0;
     if (block->is_pooled) pools[block->device].used -= block->size;
+    if (block->page) block->page->used -= block->size;
     return SET(&block->address, 0);
+}
+
+word stand_in_bytes(int device) {
+    pthread_mutex_lock(&state);
+    word bytes = CONTEXT_SIZE + pools[device].reserved;
+    for (Block *block = blocks; block < blocks + MOST_BLOCKS; block++)
+        if (block->address && block->device == device && !block->is_pooled) bytes += block->size;
+    pthread_mutex_unlock(&state);
+    return bytes;
 }
 
 // Devices, contexts and streams
@@ -103,10 +127,42 @@ int cuCtxSetCurrent(word context) QUERY(SET(&contexts[depth], context))
 int cuCtxPushCurrent_v2(word context) QUERY(SET(&contexts[++depth], context))
 int cuCtxPopCurrent_v2(word *context) QUERY(SET(context, contexts[depth--]))
 int cuCtxGetDevice(int *device) QUERY(contexts[depth] ? SET(device, current()) : INVALID)
-int cuCtxSynchronize(void) QUERY(SET(&pools[current()].reserved, pools[current()].used))
+int cuCtxSynchronize(void) QUERY(pools[current()].keeps ? 0 : SET(&pools[current()].reserved, pools[current()].used))
 int cuMemGetInfo_v2(word *free, word *total) QUERY((*total = DEVICE_SIZE, SET(free, DEVICE_SIZE - pools[current()].reserved)))
-int cuStreamCreate(word *stream, unsigned flags) QUERY(SET(stream, FIRST_STREAM + current()))
+int cuDeviceGetUuid(char *uuid, int device) QUERY((memset(uuid, 0, 16), SET(&uuid[15], device)))
 int cuStreamGetCtx(word stream, word *context) QUERY(SET(context, device_of(stream) + 1))
+
+// Objects. Each is a block whose size no call tells.
+
+static int take_object(word *handle, word size, int device, word offset) {
+    take(handle, 0, size, device, 0);
+    return SET(handle, find(*handle)->address += device + offset);
+}
+static int give_context(word context) {
+    for (Block *block = blocks; block < blocks + MOST_BLOCKS; block++)
+        if (block->context == context && !block->is_pooled) block->address = 0;
+    depth -= contexts[depth] == context;
+    return give(context);
+}
+static int take_context(word *context, int device) {
+    take_object(context, CONTEXT_SIZE, device, 1);
+    find(*context)->context = 0;
+    return SET(&contexts[++depth], *context);
+}
+
+int cuCtxCreate_v2(word *context, unsigned flags, int device) CALL(235, take_context(context, device), (word)context, (word)device << 32 | flags)
+int cuCtxDestroy_v2(word context) {
+    tell(CONTEXT_ENDS, &(Call){.function = __func__, .context = context});
+    CALL(322, give_context(context), context)
+}
+int cuStreamCreate(word *stream, unsigned flags) CALL(124, take_object(stream, 512 << 10, current(), 0), (word)stream, flags)
+int cuStreamDestroy_v2(word stream) CALL(326, give(stream), stream)
+int cuEventCreate(word *event, unsigned flags) CALL(118, take_object(event, 0, current(), 0), (word)event, flags)
+int cuEventDestroy_v2(word event) CALL(325, give(event), event)
+int cuModuleLoadData(word *module, void *image) CALL(19, take_object(module, 64 << 10, current(), 0), (word)module, (word)image)
+int cuModuleUnload(word module) CALL(22, give(module), module)
+int cuTexObjectCreate(word *texture, void *resource, void *options, void *view) CALL(339, take_object(texture, 0, current(), 0), (word)texture)
+int cuTexObjectDestroy(word texture) CALL(340, give(texture), texture)
 
 // Plain, registered, pooled and imported memory
 
@@ -119,7 +175,10 @@ int cuMemAllocFromPoolAsync(word *block, word size, word pool, word stream) CALL
 int cuMemFreeAsync(word block, word stream) CALL(600, give(block), block, stream)
 int cuMemPoolCreate(word *pool, int *properties) CALL(607, SET(pool, FIRST_POOL + properties[3]), (word)pool, (word)properties)
 int cuDeviceGetMemPool(word *pool, int device) QUERY(setting("STAND_IN_POOLS", 1) ? SET(pool, FIRST_POOL + device) : NOT_SUPPORTED)
-int cuMemPoolSetAttribute(word pool, int attribute, word *value) QUERY(SET(&pools[pool - FIRST_POOL].high, pools[pool - FIRST_POOL].used))
+int cuMemPoolSetAttribute(word handle, int attribute, word *value) {
+    Pool *pool = &pools[handle - FIRST_POOL];
+    QUERY(attribute == 4 ? SET(&pool->keeps, *value) : SET(&pool->high, pool->used))
+}
 int cuMemPoolGetAttribute(word handle, int attribute, word *value) {
     Pool *pool = &pools[handle - FIRST_POOL];
     QUERY(SET(value, attribute == 5 ? pool->reserved : attribute == 7 ? pool->used : pool->high))

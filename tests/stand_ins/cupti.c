@@ -4,7 +4,7 @@
 
 #include "call.h"
 
-enum { DRIVER_API = 1, STATE = 6, FATAL_ERROR = 1, ALREADY_SUBSCRIBED = 39, SHARES = 130300, MOST = 2 };
+enum { DRIVER_API = 1, RESOURCE = 3, STATE = 6, FATAL_ERROR = 1, ALREADY_SUBSCRIBED = 39, SHARES = 130300, MOST = 2 };
 
 typedef void (*Callback)(void *, int domain, uint32_t id, const void *data);
 
@@ -31,7 +31,10 @@ static void notify(int domain, uint32_t id, const void *data) {
     }
 }
 
-static void on_call(uint32_t id, Call *call) { notify(DRIVER_API, id, call); }
+static void on_call(uint32_t id, Call *call) {
+    if (id == CONTEXT_ENDS) notify(RESOURCE, 2, &call->context);
+    else notify(DRIVER_API, id, call);
+}
 
 static int subscribe(Subscriber **handle, Callback callback, int allows_others) {
     for (int i = 0; i < MOST; i++)

@@ -15,6 +15,7 @@ pub use crate::runtime::scope::task::Task;
 use crate::runtime::scope::task::scoped;
 use crate::runtime::thread::guard_set::Annotated;
 use crate::sources;
+use crate::sys::lock::Own;
 
 /// One annotated function. Its address tells it from the others.
 pub enum Spec {
@@ -83,14 +84,14 @@ pub fn never_called<T>() -> T {
 
 /// The guard of an annotated loop.
 pub struct Loop {
-    guard: Option<Arc<LiveGuard>>,
+    guard: Own<Option<Arc<LiveGuard>>>,
     ends_with_loop: bool,
 }
 
 impl Loop {
     pub fn start(spec: &'static Spec) -> Self {
         Self {
-            guard: spec.start(),
+            guard: Own::new(spec.start()),
             ends_with_loop: true,
         }
     }
@@ -99,7 +100,7 @@ impl Loop {
     pub fn resume(spec: &'static Spec) -> Self {
         match lifetime::is_in_guarded_call() {
             true => Self {
-                guard: spec.guard(CallKind::Blocking),
+                guard: Own::new(spec.guard(CallKind::Blocking)),
                 ends_with_loop: false,
             },
             false => Self::start(spec),
@@ -108,13 +109,13 @@ impl Loop {
 
     #[inline]
     pub fn step(&self) -> Step {
-        Step::begin(self.guard.clone())
+        Step::begin((*self.guard).clone())
     }
 }
 
 impl Drop for Loop {
     fn drop(&mut self) {
-        match &self.guard {
+        match &*self.guard {
             Some(guard) if self.ends_with_loop => end::end_unread(guard).raise(),
             Some(guard) => keepers::scan_after_loop(guard),
             None => {}

@@ -7,7 +7,8 @@ use crate::model::SMALL_HEAP_BLOCK as SMALL;
 use crate::sources::heap;
 
 /// A global allocator that shows guards every host block of 4 KiB or more, so that a CPU run is
-/// judged by the same rules as a GPU run. With the guard off it only forwards.
+/// judged by the same rules as a GPU run. `no_leak` also judges the sum of the smaller blocks, and what C
+/// libraries take from `malloc`. With the guard off it only forwards.
 ///
 /// ```
 /// #[global_allocator]
@@ -36,7 +37,7 @@ impl<A> Heap<A> {
 }
 
 // The work on recorded blocks is apart, and takes its arguments in registers, so that a small block costs
-// a comparison and a jump. Each method needs the promises of its namesake in `GlobalAlloc`.
+// a comparison, an addition and a jump. Each method needs the promises of its namesake in `GlobalAlloc`.
 impl<A: GlobalAlloc> Heap<A> {
     #[cold]
     #[inline(never)]
@@ -59,7 +60,7 @@ impl<A: GlobalAlloc> Heap<A> {
     #[cold]
     #[inline(never)]
     unsafe fn dealloc_recorded(&self, block: *mut u8, layout: Layout) {
-        heap::freeing(block);
+        heap::freeing(block, layout.size());
         // SAFETY: the caller's promises are passed on.
         unsafe { self.0.dealloc(block, layout) }
     }
@@ -71,7 +72,7 @@ impl<A: GlobalAlloc> Heap<A> {
         let resize = move || unsafe { self.0.realloc(block, layout, size) };
         // SAFETY: the caller promises that the new size suits the alignment.
         let new = unsafe { Layout::from_size_align_unchecked(size, layout.align()) };
-        heap::resizing(block, (new, size <= layout.size()), move || {
+        heap::resizing(block, (layout.size(), new), move || {
             match heap::will_be_scanned(new) {
                 // SAFETY: the block has the new size, and the part beyond the old one is new.
                 true => unsafe { zeroed(resize(), layout.size()..size) },
@@ -88,7 +89,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Heap<A> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
         unsafe {
-            match layout.size() < heap::smallest_block() {
+            match heap::count_quickly(layout.size(), layout.size().cast_signed()) {
                 true => self.0.alloc(layout),
                 false => self.alloc_recorded(layout, false),
             }
@@ -99,7 +100,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Heap<A> {
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
         unsafe {
-            match layout.size() < heap::smallest_block() {
+            match heap::count_quickly(layout.size(), layout.size().cast_signed()) {
                 true => self.0.alloc_zeroed(layout),
                 false => self.alloc_recorded(layout, true),
             }
@@ -110,7 +111,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Heap<A> {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's promises are passed on.
         unsafe {
-            match layout.size() < heap::smallest_block() {
+            match heap::count_quickly(layout.size(), -layout.size().cast_signed()) {
                 true => self.0.dealloc(block, layout),
                 false => self.dealloc_recorded(block, layout),
             }
@@ -121,7 +122,10 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Heap<A> {
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
         unsafe {
-            match layout.size().max(size) < heap::smallest_block() {
+            match heap::count_quickly(
+                layout.size().max(size),
+                size.wrapping_sub(layout.size()).cast_signed(),
+            ) {
                 true => self.0.realloc(block, layout, size),
                 false => self.realloc_recorded(block, layout, size),
             }

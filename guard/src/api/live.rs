@@ -6,6 +6,7 @@ use crate::config::{ConfigError, Options};
 use crate::model::{Ending, Role};
 use crate::report::{Report, Stats};
 use crate::runtime::guard::LiveGuard;
+use crate::runtime::process::remainders::for_the_program;
 pub(super) use crate::runtime::run::lifetime::collect;
 pub(super) use crate::runtime::run::stats::stats;
 use crate::runtime::run::step::Step;
@@ -16,10 +17,11 @@ use crate::runtime::scope::{Entered, task};
 use crate::runtime::thread::context::{Scope, UserHook};
 use crate::session::Audience;
 use crate::sources;
+use crate::sys::lock::Own;
 
 pub(super) struct GuardImpl {
     /// `None` where the environment has switched guards off.
-    guard: Option<Arc<LiveGuard>>,
+    guard: Own<Option<Arc<LiveGuard>>>,
     /// The step that the last boundary opened.
     open: Option<Step>,
 }
@@ -27,13 +29,13 @@ pub(super) struct GuardImpl {
 impl GuardImpl {
     pub fn start(options: Options) -> Result<Self, ConfigError> {
         let guard = start::start(options, Role::SteadyState, sources::for_guard)?;
-        let guard = guard.inspect(|guard| guard.announce());
+        let guard = Own::new(guard.inspect(|guard| guard.announce()));
         Ok(Self { guard, open: None })
     }
 
     #[inline]
     pub fn begin(&self) -> Step {
-        Step::begin(self.guard.clone())
+        Step::begin((*self.guard).clone())
     }
 
     #[inline]
@@ -57,22 +59,21 @@ impl GuardImpl {
     }
 
     pub fn stats(&self) -> Stats {
-        self.guard
-            .as_ref()
-            .and_then(run::stats::of)
-            .unwrap_or_default()
+        for_the_program(
+            self.guard
+                .as_ref()
+                .and_then(run::stats::of)
+                .unwrap_or_default(),
+        )
     }
 
     #[track_caller]
     pub fn finish(mut self) -> Report {
         self.close_open(Ending::Discarded);
-        let ended = self
-            .guard
-            .take()
-            .and_then(|guard| end::end(&guard, Audience::Reader));
+        let ended = (self.guard.as_ref()).and_then(|guard| end::end(guard, Audience::Reader));
         let (report, failure) = ended.unwrap_or_default();
         failure.raise();
-        report
+        for_the_program(report)
     }
 
     #[track_caller]
@@ -86,7 +87,7 @@ impl GuardImpl {
 impl Drop for GuardImpl {
     fn drop(&mut self) {
         self.close_open(Ending::Discarded);
-        if let Some(guard) = &self.guard {
+        if let Some(guard) = &*self.guard {
             end::end_unread(guard).raise();
         }
     }

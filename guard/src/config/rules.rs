@@ -2,9 +2,9 @@
 
 use crate::model::{Check, Layer, Memory, Place, Rule, Size, Spike};
 
-/// Graphs have no known size, so their growth is judged by their number. One or two more can be a
-/// second shape; this many is a pile.
-const PILE_OF_GRAPHS: Size = Size::bytes(3);
+/// The driver's objects have no known size, so their growth is judged by their number. One or two more can
+/// be a second shape; this many is a pile.
+const PILE_OF_OBJECTS: Size = Size::bytes(3);
 
 /// Earlier warnings would mistake many a filling cache for a leak.
 const DEFAULT_PATIENCE: u64 = 1024;
@@ -63,10 +63,14 @@ impl Rules {
 
     /// The least size or growth that is large in `place`.
     pub fn large(&self, place: Place) -> Size {
-        if place.counts_graphs() {
-            PILE_OF_GRAPHS
-        } else {
-            self.threshold().max(Size::bytes(1))
+        match (place.layer, self.threshold) {
+            _ if place.counts_objects() => PILE_OF_OBJECTS,
+            // glibc's cache on each thread holds nearly this much.
+            (Layer::Malloc, None) => Size::kib(256),
+            // The driver takes memory for kernels in pages of 2 MiB, and for its pool in ones of 32 MiB.
+            (Layer::Remainder, None) => Size::mib(16),
+            (Layer::PoolReserve, None) => Size::mib(128),
+            _ => self.threshold().max(Size::bytes(1)),
         }
     }
 
@@ -80,7 +84,7 @@ impl Rules {
 
     /// The headroom for spikes in `place`, if they are judged.
     pub fn headroom(&self, place: Place) -> Option<Size> {
-        if !self.applies(Check::Spike) || place.counts_graphs() {
+        if !self.applies(Check::Spike) || place.counts_objects() {
             return None;
         }
         match self.spike {

@@ -8,7 +8,7 @@ use super::floors::Floors;
 use super::judge::Judge;
 use super::looks::Look;
 use super::suspect::{Mark, Suspect};
-use crate::model::{Check, Layer, Reading, StepId};
+use crate::model::{Check, Reading, StepId};
 
 /// Under `no_growth`, a window lasts this many times as long as the totals took to grow.
 const MARGIN: u64 = 4;
@@ -155,6 +155,5 @@ impl AdaptiveWatch {
 }
 
 fn is_gain_of_totals(alarm: &Alarm) -> bool {
-    alarm.place.layer == Layer::Counters
-        && matches!(alarm.cause.check(), Check::Growth | Check::Leak)
+    alarm.place.is_total_of_driver() && matches!(alarm.cause.check(), Check::Growth | Check::Leak)
 }

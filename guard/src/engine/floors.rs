@@ -3,10 +3,10 @@
 //! The least total in a period is its *floor*, which held-over results and queues barely move. A floor
 //! above all earlier ones is a *record*. A level that only wanders sets ever fewer records.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::config::Rules;
-use crate::model::{Layer, Reading, Size, StepId};
+use crate::model::{Place, Reading, Size, StepId};
 
 const PERIOD: u64 = 32;
 
@@ -29,6 +29,8 @@ pub(super) struct Floors {
     low: Size,
     high: Size,
     allowed: Size,
+    /// The latest reading of each total. A remainder is not read in every step.
+    totals: BTreeMap<Place, Size>,
     record: Option<Size>,
     rise: Rise,
 }
@@ -46,14 +48,12 @@ struct Rise {
 impl Floors {
     /// If this step shows a rise that has lasted for `patience` steps, returns how long a window it needs.
     pub fn read(&mut self, step: StepId, readings: &[Reading], rules: &Rules) -> Option<u64> {
-        let totals = || {
-            readings
-                .iter()
-                .filter(|it| it.place.layer == Layer::Counters)
-        };
-        totals().next()?;
-        self.allowed += totals().map(|it| it.allowed).sum();
-        let level = totals().map(|it| it.used).sum::<Size>() - self.allowed;
+        for reading in readings.iter().filter(|it| it.place.is_total_of_driver()) {
+            self.totals.insert(reading.place, reading.used);
+            self.allowed += reading.allowed;
+        }
+        self.totals.first_key_value()?;
+        let level = self.totals.values().copied().sum::<Size>() - self.allowed;
         (self.low, self.high) = match self.readings {
             0 => (level, level),
             _ => (self.low.min(level), self.high.max(level)),

@@ -3,7 +3,7 @@
 
 use super::alarm::{Alarm, Cause, Severity};
 use super::criterion::{NEGLIGIBLE, Verdict};
-use crate::model::{Layer, Size, StepId};
+use crate::model::{Size, StepId};
 
 /// The highest floor of the totals by some step.
 #[derive(Clone, Copy, Debug)]
@@ -58,7 +58,7 @@ impl Suspect {
 
     /// Its alarms for the last verdict, unless it has stopped. `others` include those of the totals.
     pub fn last_alarms(mut self, others: &[Alarm]) -> Vec<Alarm> {
-        let of_totals = others.iter().filter(|it| it.place.layer == Layer::Counters);
+        let of_totals = others.iter().filter(|it| it.place.is_total_of_driver());
         let starts = of_totals.filter_map(|alarm| match alarm.cause {
             Cause::Leak {
                 of_total: Some(Verdict::Leak(gain)),

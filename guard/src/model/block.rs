@@ -72,6 +72,8 @@ pub(crate) struct Marks {
     pub allowed: bool,
     /// No guard judges it, and it counts towards a warning about its thread.
     pub stray: bool,
+    /// It takes device memory outside the driver's pool, and the remainder is to leave it out.
+    pub unpooled: bool,
     /// It may hold pointers, and is scanned for them when keepers are looked for.
     pub may_point: bool,
 }
@@ -105,8 +107,23 @@ pub(crate) struct Reading {
     pub used: Size,
     /// How far the step's peak was above both its start and its end, where that is known.
     pub transient: Option<Size>,
-    /// What the step's `allow` scopes added.
+    /// The most that it can have been, where only that is known.
+    pub most_transient: Option<Size>,
+    /// What `allow` scopes have added since the last reading.
     pub allowed: Size,
+}
+
+impl Reading {
+    pub fn new(place: Place, used: Size) -> Self {
+        let (transient, most_transient, allowed) = Default::default();
+        Self {
+            place,
+            used,
+            transient,
+            most_transient,
+            allowed,
+        }
+    }
 }
 
 /// What is known of a new block that only explains it.

@@ -26,8 +26,20 @@ pub(crate) enum Fact {
     KeepsGraphs,
     /// It allocates each tensor, and frees it when it is dropped.
     AllocatesEveryTensor,
-    /// A site on its own thread may gain `most` on the heap before that is a leak.
-    KernelCache { most: Size, help: &'static str },
+    /// It takes device memory through a graphics API, which the CUDA driver does not see.
+    Draws,
+    /// It loads each of a fixed set of kernels when that is first used.
+    FixedKernels,
+    /// It keeps pools of streams, events and modules, whose sizes vary from step to step.
+    PoolsObjects,
+    /// The events that it makes under functions that start so belong to a block.
+    EventsOfBlocks(&'static [&'static str]),
+    /// A site on its own thread may gain `most` on the heap, or load so many `kernels`, before that is a leak.
+    KernelCache {
+        most: Size,
+        kernels: u64,
+        help: &'static str,
+    },
     /// What it allocates are the pages of its pool. In the help, `{step}` stands for the step.
     Pool { help: &'static str },
     /// Its worker threads allocate at their first task.
@@ -41,23 +53,28 @@ pub(crate) enum Fact {
 #[rustfmt::skip]
 const TABLE: &[(&str, &[Fact])] = &[
     ("std", &[Forwards, Collections(&["std"]), Copies(&["fmt", "to_string"]), Binaries(&["libc", "libpthread"])]),
-    ("cudarc", &[Forwards, HasHandles, Crates(&["cudarc"]), Binaries(&[
-        "libcuda", "libcudart", "libcupti", "libcublas", "libcublasLt", "libcurand", "libcufft",
-        "libcusolver", "libcusparse", "libcudnn", "libnccl", "libnvrtc",
+    ("cudarc", &[
+        Forwards, HasHandles, EventsOfBlocks(&["alloc", "upgrade_device_ptr"]),
+        Crates(&["cudarc"]), Binaries(&["libcuda", "libcupti", "libnvrtc"]),
+    ]),
+    ("cudart", &[FixedKernels, Binaries(&["libcudart"])]),
+    ("cublas", &[FixedKernels, PoolsObjects, Binaries(&[
+        "libcublas", "libcublasLt", "libcurand", "libcufft", "libcusolver", "libcusparse", "libcudnn", "libnccl",
     ])]),
     ("candle", &[
-        HasHandles, KeepsGraphs, AllocatesEveryTensor,
+        HasHandles, KeepsGraphs, AllocatesEveryTensor, FixedKernels,
         Crates(&["candle-core", "candle-nn", "candle-transformers"]),
         Copies(&["to_vec1", "to_vec2", "to_vec3"]),
     ]),
     ("burn", &[HasAdapter, HasHandles, Prefix("burn-"), Copies(&["into_data", "to_data"])]),
     ("cubecl", &[
-        HasHandles, Prefix("cubecl"),
+        HasHandles, PoolsObjects, Prefix("cubecl"),
         // burn's fusion compiles and keeps a new kernel whenever the timing of threads cuts its queue in a
         // new place. That adds about 1 KiB a step to a site, for thousands of steps, and no line of the
         // user's can stop it. Each kernel adds about 30 KiB, so compiling in every step still passes this.
         KernelCache {
             most: Size::mib(64),
+            kernels: 2048,
             help: "burn keeps each kernel that it compiles, so look for shapes or operations that differ \
                    in every step; to find tensors that are kept, watch its pool with `gpu-guard-burn`",
         },
@@ -71,12 +88,12 @@ const TABLE: &[(&str, &[Fact])] = &[
         help: "each of rayon's workers takes scratch space at its first matrix product, which can come \
                in any step; `threads = \"current\"` leaves the workers out",
     }]),
-    ("wgpu", &[HasAdapter, HasHandles, Crates(&["wgpu", "wgpu-core"])]),
+    ("wgpu", &[HasAdapter, HasHandles, Draws, Crates(&["wgpu", "wgpu-core"])]),
     ("tch", &[
-        HasAdapter, HasHandles, KeepsGraphs,
+        HasAdapter, HasHandles, KeepsGraphs, PoolsObjects,
         Crates(&["tch", "torch-sys"]), Binaries(&["libc10", "libtorch", "libgomp"]),
     ]),
-    ("ort", &[HasAdapter, HasHandles, Crates(&["ort"]), Binaries(&["libonnxruntime"])]),
+    ("ort", &[HasAdapter, HasHandles, PoolsObjects, Crates(&["ort"]), Binaries(&["libonnxruntime"])]),
     ("tokio", &[PollsTasksIn(&["task", "harness"])]),
     // These belong to no framework.
     ("", &[Crates(&["log", "tokio", "rayon", "rayon-core", "hashbrown", "backtrace"]), Collections(&[
@@ -89,6 +106,16 @@ const TABLE: &[(&str, &[Fact])] = &[
 pub(crate) fn facts() -> impl Iterator<Item = (&'static str, Fact)> {
     let rows = TABLE.iter();
     rows.flat_map(|&(family, facts)| facts.iter().map(move |&fact| (family, fact)))
+}
+
+/// What is known of the family that a crate or a shared library belongs to.
+pub(crate) fn facts_of(library: &str) -> impl Iterator<Item = Fact> {
+    let stem = library.split(['-', '_']).next().unwrap_or_default();
+    let names_it = move |fact: &Fact| matches!(fact, Binaries(stems) if stems.contains(&stem));
+    let row = TABLE
+        .iter()
+        .find(|(family, facts)| *family == stem || facts.iter().any(names_it));
+    row.into_iter().flat_map(|it| it.1).copied()
 }
 
 /// The families of which a fact holds.

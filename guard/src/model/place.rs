@@ -35,12 +35,53 @@ pub enum Layer {
     Counters,
     /// A gauge, numbered in the order in which the guard's gauges were made.
     Gauge(u16),
-    /// CUDA graphs. Their size is unknown, so each counts as one byte.
+    /// CUDA contexts. The size of such an object is unknown, so each counts as one byte.
+    Contexts,
+    /// CUDA graphs, counted in the same way.
     Graphs,
     /// Instantiated CUDA graphs, counted in the same way.
     ExecutableGraphs,
+    /// CUDA modules and libraries, counted in the same way.
+    Modules,
+    /// CUDA streams, counted in the same way.
+    Streams,
+    /// CUDA texture and surface objects, counted in the same way.
+    Textures,
+    /// CUDA events, counted in the same way.
+    Events,
     /// Blocks that a [`Tracker`](crate::Tracker) has reported.
     Tracker(TrackerName),
+    /// The sum of the heap's blocks of under 4 KiB.
+    SmallBlocks,
+    /// What C libraries hold of `malloc`.
+    Malloc,
+    /// What the driver's pool has reserved beyond the most that was in use.
+    PoolReserve,
+    /// The process's device memory, less the driver's pool and all blocks that are followed.
+    Remainder,
+}
+
+impl Layer {
+    /// What it counts, if that is not bytes.
+    pub(crate) const fn object(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Contexts => "context",
+            Self::Graphs | Self::ExecutableGraphs => "graph",
+            Self::Modules => "module",
+            Self::Streams => "stream",
+            Self::Textures => "texture object",
+            Self::Events => "event",
+            _ => return None,
+        })
+    }
+
+    /// The kind of memory that a remainder is of.
+    pub(crate) const fn remainder_of(self) -> Memory {
+        match self {
+            Self::SmallBlocks | Self::Malloc => Memory::Heap,
+            _ => Memory::Device,
+        }
+    }
 }
 
 impl Place {
@@ -70,12 +111,27 @@ impl Place {
 
     /// Whether its blocks are those of the CUDA driver's calls.
     pub(crate) fn is_from_driver(self) -> bool {
-        self.counts_graphs() || (self.layer == Layer::Held && self.memory != Memory::Heap)
+        self.counts_objects() || (self.layer == Layer::Held && self.memory != Memory::Heap)
     }
 
-    /// Whether it counts graphs rather than bytes.
+    /// Whether it is one of the totals that hold the driver's blocks.
+    pub(crate) const fn is_total_of_driver(self) -> bool {
+        matches!(self.layer, Layer::Counters | Layer::Remainder) && self.device.is_some()
+    }
+
+    /// Whether it counts objects of the driver rather than bytes.
+    pub(crate) const fn counts_objects(self) -> bool {
+        self.layer.object().is_some()
+    }
+
     pub(crate) const fn counts_graphs(self) -> bool {
         matches!(self.layer, Layer::Graphs | Layer::ExecutableGraphs)
+    }
+
+    /// Whether it is a total of the whole process's memory that no block shows.
+    pub(crate) const fn is_remainder(self) -> bool {
+        use Layer::*;
+        matches!(self.layer, SmallBlocks | Malloc | PoolReserve | Remainder)
     }
 }
 
@@ -95,7 +151,11 @@ impl fmt::Display for Place {
                 None => format!("{name}:cpu"),
             },
             Layer::Gauge(_) => "a gauge".to_owned(),
-            Layer::Graphs | Layer::ExecutableGraphs => format!("the graphs of {base}"),
+            Layer::SmallBlocks => "the heap's blocks of under 4 KiB".to_owned(),
+            Layer::Malloc => "C libraries' `malloc`".to_owned(),
+            Layer::PoolReserve => format!("the reserve of the driver's pool on {base}"),
+            Layer::Remainder => format!("the remainder of {base}"),
+            objects => format!("the {}s of {base}", objects.object().unwrap_or_default()),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Size;
+use super::{Layer, Size};
 
 /// The checks. `strict` is allocation and growth, `no_growth` is growth and spike, and `no_leak` is leak.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -75,6 +75,23 @@ pub enum Source {
         /// The names that they were given, in order and each once.
         names: Vec<String>,
     },
+    /// The remainders, which are totals of the process's memory that no block shows.
+    #[non_exhaustive]
+    Remainders {
+        /// Those that are judged.
+        judged: Vec<Layer>,
+        /// Those that cannot be read here.
+        unseen: Vec<Layer>,
+        /// The frameworks that the program was built with, whose memory they may hold.
+        frameworks: Vec<String>,
+    },
+}
+
+impl Source {
+    /// Whether it sees all of a device's memory that lies outside the driver's pool.
+    pub(crate) fn has_rest_of_device(&self) -> bool {
+        matches!(self, Self::Remainders { judged, .. } if judged.contains(&Layer::Remainder))
+    }
 }
 
 /// The threads that a guard judged.

@@ -1,6 +1,8 @@
 //! What a guard's steps hold in one place: in all, and by site.
 
-use super::{Frame, Place, Size};
+use std::fmt;
+
+use super::{Frame, Ordinal, Place, Size, StepId};
 
 /// What a guard's steps hold in one place.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,5 +66,75 @@ impl SiteUsage {
     /// What puts the largest site first.
     pub(crate) fn order(&self) -> impl Ord + use<> {
         std::cmp::Reverse((self.at_peak, self.kept, self.allocations))
+    }
+}
+
+/// What the driver and NVML say of one device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct DeviceTotals {
+    pub device: Ordinal,
+    /// All that the process holds there.
+    pub process: Option<Size>,
+    /// These two are of the driver's pool.
+    pub reserved: Size,
+    pub used: Size,
+}
+
+/// How the process's memory on one CUDA device divides. The three parts add up to the total.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct DeviceUsage {
+    /// The CUDA ordinal.
+    pub device: u16,
+    /// The latest step when it was read.
+    pub step: u64,
+    /// All that the process holds, as `nvidia-smi` shows it. `None` where NVML cannot tell the process.
+    pub total: Option<Size>,
+    /// The live blocks of the guard's sites.
+    pub sites: Size,
+    /// What the driver's pool has reserved and not lent.
+    pub spare_reserve: Size,
+    /// All else: the context, kernels, rounding, and blocks from before the guard or inside `allow`.
+    pub rest: Option<Size>,
+    /// All that the driver's pool has reserved.
+    pub pool_reserved: Size,
+}
+
+impl DeviceUsage {
+    pub(crate) fn new(totals: DeviceTotals, step: StepId, sites: Size) -> Self {
+        // A block that a graph has only recorded takes nothing yet.
+        let within = |part: Size, room: Option<Size>| room.map_or(part, |room| part.min(room));
+        let spare_reserve = within(totals.reserved - totals.used, totals.process);
+        let room = totals.process.map(|all| all - spare_reserve);
+        let sites = within(sites, room);
+        Self {
+            device: totals.device,
+            step: step.0,
+            total: totals.process,
+            sites,
+            spare_reserve,
+            rest: room.map(|room| room - sites),
+            pool_reserved: totals.reserved,
+        }
+    }
+}
+
+impl fmt::Display for DeviceUsage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (device, sites, spare) = (self.device, self.sites, self.spare_reserve);
+        let known = format!("{sites} in sites, {spare} spare in the driver's pool");
+        match self.total.zip(self.rest) {
+            Some((total, rest)) => write!(
+                f,
+                "{total} of cuda:{device}: {known}, and {rest} in the rest, such as the context, \
+                 kernels and older blocks"
+            ),
+            None => write!(
+                f,
+                "{known}, and an unknown rest, since NVML cannot tell this process"
+            ),
+        }
     }
 }

@@ -7,7 +7,7 @@ use super::Violation;
 use super::sites::{SiteShare, Sites};
 use crate::config::{Rules, Suppressions};
 use crate::engine::{Doubt, Evidence, StackUsage};
-use crate::model::{Frames, Place, SignedBytes, Size, size};
+use crate::model::{Frames, Place, SignedBytes, Size, Source, size};
 
 /// What a check's blame is worked out from.
 pub(super) struct Inputs<'a> {
@@ -15,6 +15,9 @@ pub(super) struct Inputs<'a> {
     pub sites: &'a Sites,
     pub rules: &'a Rules,
     pub suppressions: &'a Suppressions,
+    pub watched: &'a [Source],
+    /// Whether a library makes and bounds a site's objects for itself.
+    pub is_librarys: &'a dyn Fn(&SiteShare) -> bool,
 }
 
 /// Fills in a violation's message, notes and help.
@@ -26,7 +29,7 @@ pub(super) type Room<'a> = &'a dyn Fn() -> Option<Size>;
 #[derive(Default)]
 pub(crate) struct Blame {
     /// The alarm's bytes, less what is excused.
-    pub(super) bytes: Size,
+    pub bytes: Size,
     /// The wording of the violation, if what is not excused still fails the check.
     pub(super) wording: Option<Wording>,
     /// The sites to blame, the likeliest first.
@@ -54,6 +57,9 @@ impl Blame {
         held: impl Fn(&SiteShare) -> SignedBytes,
     ) -> Self {
         let mut blame = Self::default();
+        for site in sites.iter_mut().filter(|it| (inputs.is_librarys)(it)) {
+            blame.excused += size(std::mem::take(&mut site.share));
+        }
         let mut entries = BTreeMap::<usize, Vec<&mut SiteShare>>::new();
         for each in &mut sites {
             if let Some(entry) = each.suppression {
@@ -102,6 +108,11 @@ impl Blame {
     /// Whether what is not excused still fails the check.
     pub fn stands(&self) -> bool {
         self.wording.is_some()
+    }
+
+    /// What has been gained without failing the check.
+    pub fn excused_or_in_doubt(&self) -> Size {
+        self.excused + self.doubts.iter().map(|it| Size::bytes(it.1.bytes)).sum()
     }
 
     /// What the likeliest site did.

@@ -10,7 +10,8 @@ use super::text::{
 };
 use crate::engine::Footprint;
 use crate::model::{
-    DeviceMemory, Frame, Memory, Place, Refusal, Size, StackId, StepId, Symbols, site_frames, size,
+    DeviceMemory, DeviceTotals, DeviceUsage, Frame, Memory, Place, Refusal, Size, StackId, StepId,
+    Symbols, site_frames, size,
 };
 
 /// How things stood when an allocation failed. `None` is unknown.
@@ -131,18 +132,17 @@ impl OutOfMemory {
 
     fn this_process(&self) -> String {
         let in_sites = self.in_sites();
-        let Some(own) = self.own else {
+        let Some(device) = self.place.device else {
             return format!("its sites hold {in_sites}; how much no site accounts for is unknown");
         };
-        let idle = self.pool_idle.filter(|&idle| idle > Size::ZERO);
-        let idle = idle.map_or(String::new(), |it| {
-            format!("{it} idle in the driver's pool, ")
-        });
-        format!(
-            "{own}, of which its sites hold {in_sites}; no site accounts for {}: {idle}the context, \
-             loaded kernels, rounding and blocks from before the guard",
-            own - in_sites
-        )
+        let (process, reserved, used) = (self.own, self.pool_idle.unwrap_or_default(), Size::ZERO);
+        let totals = DeviceTotals {
+            device,
+            process,
+            reserved,
+            used,
+        };
+        DeviceUsage::new(totals, self.step, in_sites).to_string()
     }
 
     fn other_processes(&self) -> String {
@@ -265,9 +265,8 @@ mod tests {
 gpu-guard: out of memory on cuda:0: 2.00 GiB requested (`train`, step 3)
   --> src/model.rs:5
    = free: 1.00 GiB of 80.0 GiB
-   = this process: 9.00 GiB, of which its sites hold 8.00 GiB; no site accounts for 1.00 GiB: 256
-                   MiB idle in the driver's pool, the context, loaded kernels, rounding and blocks
-                   from before the guard
+   = this process: 9.00 GiB of cuda:0: 8.00 GiB in sites, 256 MiB spare in the driver's pool, and
+                   768 MiB in the rest, such as the context, kernels and older blocks
    = other processes: process 7 (hog) holds 70.0 GiB
    = help: other processes hold most of what is used, and without them it would fit: stop them, or
            pick another GPU with CUDA_VISIBLE_DEVICES
@@ -298,7 +297,7 @@ backtrace:
     fn what_nvml_cannot_tell_is_unknown() {
         let mut in_container = crowded();
         in_container.own = None;
-        assert!(in_container.this_process().ends_with("is unknown"));
+        assert!(in_container.this_process().contains("an unknown rest"));
         let others = in_container.other_processes();
         assert!(others.contains("may be one of these"));
         in_container.others = Some(Vec::new());

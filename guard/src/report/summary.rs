@@ -1,7 +1,7 @@
 //! The report of a whole guard.
 
 use super::Violation;
-use crate::model::{Allowed, Reach, Rule, Size, Source, Usage, WarmUp};
+use crate::model::{Allowed, DeviceUsage, Reach, Rule, Size, Source, Usage, WarmUp};
 
 /// What a guard saw from its start to its end. With the guard off it is empty.
 ///
@@ -30,6 +30,12 @@ pub struct Report {
     pub allowed: Vec<Allowed>,
     /// The statistics of each device and kind of memory.
     pub usage: Vec<Usage>,
+    /// How the whole process's memory divided on each CUDA device, at the latest reading.
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "Vec::is_empty")
+    )]
+    pub devices: Vec<DeviceUsage>,
     /// What limits the verdict. Each is also printed as a warning, an unused suppression only at exit
     /// and if no other guard used it.
     pub notices: Vec<Notice>,

@@ -2,7 +2,9 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use crate::model::{Check, Frame, Keeper, Place, Reach, Size, Source, naming_frames, site_frames};
+use crate::model::{
+    Check, Frame, Keeper, Layer, Place, Reach, Size, Source, naming_frames, site_frames,
+};
 
 /// A check that a step failed. It prints like a compiler error.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,14 +25,15 @@ pub struct Violation {
     /// The device and kind of memory.
     pub place: Place,
     /// The bytes of the first time: the allocation's size, or the excess over the baseline. For a leak, it
-    /// is what had leaked by the latest verdict, and for a peak all that was in use.
+    /// is what had leaked by the latest verdict, and for a peak all that was in use. Where the place counts
+    /// objects, such as streams, it is their number.
     pub bytes: Size,
     /// How fast it leaks and since when, for [`Check::Leak`].
     #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
     pub leak: Option<Leak>,
     /// What happened, in one line.
     pub message: String,
-    /// The call stacks to blame, the likeliest first. Counters and gauges have none.
+    /// The call stacks to blame, the likeliest first. Counters, gauges and remainders have none.
     pub sites: Vec<Site>,
     /// The lines that keep a leak or growth alive, the likeliest first. They are looked for only
     /// with `GPU_GUARD_KEEPERS=1`, and there are none where the evidence is weak.
@@ -65,7 +68,7 @@ impl Violation {
 
     /// Whether it is about memory that something keeps.
     pub(crate) fn may_have_keepers(&self) -> bool {
-        matches!(self.check, Check::Growth | Check::Leak)
+        matches!(self.check, Check::Growth | Check::Leak) && self.place.layer != Layer::PoolReserve
     }
 
     pub(crate) fn key(&self) -> ViolationKey {

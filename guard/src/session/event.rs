@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::engine::BlockKey;
 use crate::model::{
-    Block, Ending, Marks, Place, Provenance, Reach, Reading, Search, Size, Source, StepId,
+    Block, DeviceTotals, Ending, Marks, Place, Provenance, Reach, Reading, Search, Size, Source,
+    StepId,
 };
 use crate::report::Notice;
 
@@ -29,6 +30,8 @@ pub(crate) enum Event<'a> {
     /// These are the sources from now on.
     Watching(&'a [Source]),
     Noticed(&'a Notice),
+    /// The driver and NVML have been asked about the devices.
+    Measured(&'a [DeviceTotals]),
     /// The keepers of a step's violation in a place have been looked for.
     Searched(StepId, Place, &'a Search),
 }

@@ -4,6 +4,7 @@
 //! [`SessionHandle`] hides.
 
 mod allowances;
+mod causes;
 mod cell;
 mod event;
 mod live_block;

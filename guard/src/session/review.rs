@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::causes;
 use super::cell::SessionHandle;
 use crate::engine::{Alarm, Cause, Severity};
-use crate::model::{Frames, Layer, Memory, Place, Search, Size, Source, Symbols};
+use crate::model::{Frames, Place, Search, Size, Source, Symbols};
 use crate::report::blame::Blame;
 use crate::report::explain::{self, GuardInfo, LeakingSite, Warning};
 use crate::report::keepers::Inquiry;
 use crate::report::sites::Sites;
+use crate::report::text::list;
 use crate::report::{Notice, Violation, ViolationKey};
 
 /// What to do with a violation of a site that has had one.
@@ -153,6 +155,7 @@ fn examine<'a>(
             warm_up: session.judge.warm_up().to_string(),
             watched: session.watched.clone(),
             threads: session.reach,
+            devices: session.devices.values().copied().collect(),
             window: session.adaptive.as_ref().map(|it| it.window_start()),
         };
         (info, rules, session.suppressions.clone())
@@ -175,7 +178,13 @@ fn examine<'a>(
         let sites = merged
             .entry(Arc::as_ptr(&alarm.stacks))
             .or_insert_with(merge);
-        let mut blame = Blame::assign(alarm, sites, &rules, &suppressions, symbols);
+        let mut blame = Blame::assign(
+            alarm,
+            sites,
+            &rules,
+            (&suppressions, &info.watched),
+            symbols,
+        );
         let is_gain = matches!(alarm.cause, Cause::Growth { .. } | Cause::Leak { .. });
         findings.excuses_the_driver |=
             is_gain && alarm.place.is_from_driver() && !blame.excusing.is_empty();
@@ -185,15 +194,27 @@ fn examine<'a>(
             false => in_doubt.push((alarm, blame)),
         }
     }
-    let is_whole = |alarm: &&Alarm| !matches!(alarm.cause, Cause::Allocation { .. });
+    standing.retain(|it| !causes::is_accounted_for(it, &in_doubt));
     findings.standing = standing.iter().map(|it| it.0).collect();
-    let covering: Vec<_> = findings.standing.iter().copied().filter(is_whole).collect();
-    for (alarm, mut blame) in standing {
+    // There can be very many allocations, and none of them covers another alarm.
+    let is_whole = |it: &&causes::Blamed| !matches!(it.0.cause, Cause::Allocation { .. });
+    let whole: Vec<_> = standing.iter().filter(is_whole).collect();
+    let effects = standing.iter().map(|it| {
+        let is_covered = whole.iter().any(|other| causes::covers(other, it));
+        let effects = whole.iter().filter(|other| {
+            let place = other.0.place;
+            let is_other_memory =
+                place.is_remainder() || (place.counts_objects() && !place.counts_graphs());
+            is_leak(it.0) && is_other_memory && causes::covers(it, other)
+        });
+        (!is_covered).then(|| list(effects.map(|it| it.1.in_a_clause(it.0.place, &info))))
+    });
+    let effects: Vec<_> = effects.collect();
+    for ((alarm, mut blame), effects) in standing.into_iter().zip(effects) {
+        let Some(effects) = effects else { continue };
         // An adaptive guard may end with the leaks of two windows, the later first.
         let is_same_leak = |it: &Alarm| is_leak(it) && it.place == alarm.place;
-        if covering.iter().any(|other| covers(other, alarm))
-            || (is_leak(alarm) && findings.violations.iter().any(|it| is_same_leak(it.0)))
-        {
+        if is_leak(alarm) && findings.violations.iter().any(|it| is_same_leak(it.0)) {
             continue;
         }
         let explain =
@@ -220,6 +241,7 @@ fn examine<'a>(
             continue;
         }
         let mut violation = explain(&blame);
+        (violation.notes).extend((!effects.is_empty()).then(|| format!("with it goes {effects}")));
         if let Some(site) = violation.sites.first_mut() {
             site.source = site.location().and_then(|frame| symbols.source_line(frame));
         }
@@ -252,29 +274,4 @@ fn examine<'a>(
 
 fn is_leak(alarm: &Alarm) -> bool {
     matches!(alarm.cause, Cause::Leak { .. })
-}
-
-/// Whether `other` says all that `alarm` would: growth comes before the spike that it causes, and
-/// blocks with stacks before a total that holds the same blocks.
-fn covers(other: &Alarm, alarm: &Alarm) -> bool {
-    let is_growth = |alarm: &Alarm| matches!(alarm.cause, Cause::Growth { .. });
-    let is_spike = |alarm: &Alarm| matches!(alarm.cause, Cause::Spike { .. });
-    let as_telling = match alarm.cause {
-        Cause::Peak { .. } => matches!(other.cause, Cause::Peak { .. }),
-        _ => is_growth(other) || is_leak(other) || (is_spike(other) && is_spike(alarm)),
-    };
-    match (other.place.layer, alarm.place.layer) {
-        (Layer::Lent | Layer::Tracker(_), Layer::Held | Layer::Counters) if is_leak(alarm) => {
-            let is_inside =
-                other.place.layer == Layer::Lent || other.place.memory == Memory::Device;
-            is_leak(other) && is_inside && other.place.at(alarm.place.layer) == alarm.place
-        }
-        _ if other.place == alarm.place => is_growth(other) && is_spike(alarm),
-        (Layer::Held, Layer::Counters) | (Layer::ExecutableGraphs, Layer::Graphs) => {
-            as_telling
-                && other.place.memory == Memory::Device
-                && other.place.device == alarm.place.device
-        }
-        _ => false,
-    }
 }

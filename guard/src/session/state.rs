@@ -1,5 +1,6 @@
 //! What is known of one guard, and the one function that takes its events.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::allowances::Allowances;
@@ -9,7 +10,8 @@ use super::warnings::Warnings;
 use crate::config::{Rules, Suppressions};
 use crate::engine::{AdaptiveWatch, Alarm, Cause, Judge, Severity};
 use crate::model::{
-    Check, Ending, Exemption, Layer, Place, Reach, Reading, Role, Size, Source, StepId, Symbols,
+    Check, DeviceTotals, DeviceUsage, Ending, Exemption, Layer, Ordinal, Place, Reach, Reading,
+    Role, Size, Source, StepId, Symbols,
 };
 use crate::report::{Notice, Report, Stats, notices, profile};
 
@@ -22,6 +24,8 @@ pub(crate) struct Session {
     pub reach: Reach,
     pub notices: Vec<Notice>,
     pub allowances: Allowances,
+    /// The latest reading of each device.
+    pub(super) devices: BTreeMap<Ordinal, DeviceUsage>,
     pub(super) adaptive: Option<AdaptiveWatch>,
     pub(super) violations: Violations,
     pub(super) warnings: Warnings,
@@ -51,6 +55,7 @@ impl Session {
             warnings: Warnings::default(),
             is_reviewing_growth: false,
             allowances: Default::default(),
+            devices: BTreeMap::new(),
         }
     }
 
@@ -74,12 +79,22 @@ impl Session {
             Event::Rearmed => judge.rearm(),
             Event::Watching(sources) => self.watched = sources.to_vec(),
             Event::Noticed(notice) => self.notices.push(notice.clone()),
+            Event::Measured(devices) => self.divide(devices),
             Event::Searched(step, place, found) => {
                 self.violations.add_keepers(step, place, found);
                 self.warnings.add_keepers(step, place, found);
             }
         }
         Vec::new()
+    }
+
+    #[cold]
+    fn divide(&mut self, devices: &[DeviceTotals]) {
+        let step = StepId(self.judge.next_step().0 - 1);
+        for &totals in devices {
+            let sites = self.judge.live(Place::device(totals.device));
+            (self.devices).insert(totals.device, DeviceUsage::new(totals, step, sites));
+        }
     }
 
     /// Whether an exemption covers `size` more. If so, that counts against its limit until it is released.
@@ -222,6 +237,7 @@ impl Session {
             warm_up: judge.take_warm_up(),
             allowed: judge.allowed(),
             usage: judge.usage(),
+            devices: self.devices.into_values().collect(),
             advice: refilling.into_iter().map(notices::refills).collect(),
             violations,
             notices: self.notices,

@@ -109,7 +109,7 @@ pub(super) fn forget_others_blocks() {
 
 /// Runs `work` with its allocations unseen: for an allocator's own bookkeeping.
 pub(crate) fn unseen<R>(work: impl FnOnce() -> R) -> R {
-    let _untracked = Tracking::FreesOnly.limit();
+    let _untracked = Tracking::Foreign.limit();
     work()
 }
 

@@ -18,8 +18,6 @@ pub(super) struct Counters {
     fallback: Option<String>,
     /// Set for good when threads that the guard does not judge may have a part in them.
     is_shared: AtomicBool,
-    /// Until the high marks have been reset, they are not those of a step.
-    has_restarted: AtomicBool,
 }
 
 impl Counters {
@@ -28,7 +26,6 @@ impl Counters {
             driver,
             fallback,
             is_shared: AtomicBool::new(false),
-            has_restarted: AtomicBool::new(false),
         }
     }
 
@@ -40,7 +37,7 @@ impl Counters {
                 IS_POOL_USED.store(true, Relaxed);
             }
             let place = Place::device(device).at(Layer::Counters);
-            let high = self.has_restarted.load(Relaxed).then_some(high);
+            let high = Some(high);
             Some(Total { place, used, high })
         })
     }
@@ -80,11 +77,7 @@ impl MemorySource for Counters {
         if self.fallback.is_some() && has_company() {
             self.is_shared.store(true, Relaxed);
         }
-        self.has_restarted.store(true, Relaxed);
-        let totals = self.read();
-        let devices = totals.iter().filter_map(|total| total.place.device);
-        devices.for_each(|device| self.driver.reset_used_high(device));
-        totals
+        self.read()
     }
 
     fn read(&self) -> Vec<Total> {

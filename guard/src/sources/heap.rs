@@ -4,7 +4,7 @@ use std::alloc::Layout;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::allocators;
-pub(crate) use crate::config::keepers::smallest_block;
+use crate::config::keepers::smallest_block;
 use crate::config::{Rules, keepers};
 use crate::model::{Memory, Place, SMALL_HEAP_BLOCK, Size, Source};
 use crate::runtime::guard::source::MemorySource;
@@ -13,6 +13,8 @@ use crate::runtime::ledger::events::{self, Freeing, NewBlock};
 use crate::runtime::ledger::{pause, young};
 use crate::runtime::process::{self, fork};
 use crate::stack;
+use crate::sys::heap_sums;
+pub(crate) use crate::sys::heap_sums::count_quickly;
 use crate::sys::lock::Tracking;
 
 /// Whether a `Heap` has allocated. It is written once, so that threads can share its cache line.
@@ -61,6 +63,9 @@ pub(crate) fn allocated(block: *mut u8, layout: Layout, shrunk: bool) {
         fork::watch();
     }
     keepers::decide();
+    if !block.is_null() {
+        heap_sums::count(layout.size().cast_signed(), smallest_block());
+    }
     // The panic hook's backtrace takes megabytes, which are not the step's doing.
     if block.is_null() || layout.size() < smallest_block() || std::thread::panicking() {
         return;
@@ -83,7 +88,11 @@ pub(crate) fn allocated(block: *mut u8, layout: Layout, shrunk: bool) {
 }
 
 #[inline(never)]
-pub(crate) fn freeing(block: *mut u8) {
+pub(crate) fn freeing(block: *mut u8, size: usize) {
+    heap_sums::count(-size.cast_signed(), smallest_block());
+    if size < smallest_block() {
+        return;
+    }
     if records_all() {
         pause::before_free();
         if young::take(block as u64).is_some() {
@@ -93,11 +102,11 @@ pub(crate) fn freeing(block: *mut u8) {
     events::freed(Address::of(Place::HEAP, block as u64));
 }
 
-/// Runs `resize`, which frees `block` and gives one of the layout `new`, unless it returns null.
+/// Runs `resize`, which frees `block` of `size` bytes and gives one of the layout `new`, unless it returns null.
 #[inline(never)]
 pub(crate) fn resizing(
     block: *mut u8,
-    (new, shrunk): (Layout, bool),
+    (size, new): (usize, Layout),
     resize: impl FnOnce() -> *mut u8,
 ) -> *mut u8 {
     let moving = records_all().then(pause::before_move);
@@ -109,9 +118,12 @@ pub(crate) fn resizing(
     }
     let resized = resize();
     freeing.end(!resized.is_null());
+    if !resized.is_null() {
+        heap_sums::count(-size.cast_signed(), smallest_block());
+    }
     match young {
         Some(young) if resized.is_null() => young::put(block as u64, young),
-        _ => allocated(resized, new, shrunk),
+        _ => allocated(resized, new, new.size() <= size),
     }
     resized
 }

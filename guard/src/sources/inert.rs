@@ -38,8 +38,8 @@ pub(crate) mod heap {
     use std::alloc::Layout;
 
     #[inline]
-    pub fn smallest_block() -> usize {
-        usize::MAX
+    pub fn count_quickly(_: usize, _: isize) -> bool {
+        true
     }
 
     #[inline]
@@ -51,9 +51,9 @@ pub(crate) mod heap {
     pub fn allocated(_: *mut u8, _: Layout, _: bool) {}
 
     #[inline]
-    pub fn freeing(_: *mut u8) {}
+    pub fn freeing(_: *mut u8, _: usize) {}
 
-    pub fn resizing(_: *mut u8, _: (Layout, bool), resize: impl FnOnce() -> *mut u8) -> *mut u8 {
+    pub fn resizing(_: *mut u8, _: (usize, Layout), resize: impl FnOnce() -> *mut u8) -> *mut u8 {
         resize()
     }
 }

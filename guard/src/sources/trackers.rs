@@ -9,7 +9,7 @@ use crate::runtime::guard::source::MemorySource;
 use crate::runtime::ledger::blocks::Table;
 use crate::runtime::ledger::events::{self, NewBlock};
 use crate::runtime::process::{self, Key};
-use crate::sys::lock::{Lock, Tracking};
+use crate::sys::lock::{Lock, Own, Tracking};
 
 /// Each name and kind of memory that the process's trackers have reported on.
 static COVERAGE: Lock<Vec<Coverage>> = Lock::new(Vec::new());
@@ -59,7 +59,7 @@ impl MemorySource for Trackers {
 }
 
 /// One tracker, and its live blocks by their ids.
-pub(crate) struct TrackedBlocks(Key, Box<Table>);
+pub(crate) struct TrackedBlocks(Key, Own<Box<Table>>);
 
 // No foreign code runs under the table's locks, so a panic leaves it consistent.
 impl UnwindSafe for TrackedBlocks {}
@@ -72,7 +72,7 @@ impl TrackedBlocks {
 
     pub fn new() -> Self {
         let _untracked = Tracking::FreesOnly.limit();
-        Self(Key::new(), Box::new(Table::new()))
+        Self(Key::new(), Own::new(Box::new(Table::new())))
     }
 
     /// Tells guards that this tracker reports on a kind of memory.

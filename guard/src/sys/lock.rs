@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
@@ -14,7 +15,9 @@ use spin::mutex::{SpinMutex, SpinMutexGuard};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Tracking {
     All,
-    /// For foreign code that runs on the guard's behalf, and may free blocks that it counts.
+    /// For the program's code that runs on the guard's behalf, such as a gauge. Only its frees are reported.
+    Foreign,
+    /// The same for the guard's own code, whose small blocks are not the program's.
     FreesOnly,
     Off,
 }
@@ -44,6 +47,41 @@ impl Drop for TrackingLimit {
     #[inline]
     fn drop(&mut self) {
         TRACKING.replace(self.0);
+    }
+}
+
+/// A value that the guard has allocated for itself, and that is dropped where the program is tracked. Its
+/// small blocks must not come off the program's sum.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Own<T>(ManuallyDrop<T>);
+
+impl<T> Own<T> {
+    #[inline]
+    pub const fn new(value: T) -> Self {
+        Self(ManuallyDrop::new(value))
+    }
+}
+
+impl<T> Drop for Own<T> {
+    #[inline]
+    fn drop(&mut self) {
+        let _untracked = Tracking::FreesOnly.limit();
+        // SAFETY: it is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.0) }
+    }
+}
+
+impl<T> Deref for Own<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Own<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
     }
 }
 

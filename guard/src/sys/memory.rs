@@ -90,10 +90,9 @@ pub(crate) fn statics() -> Vec<Range<u64>> {
     Vec::new()
 }
 
-/// Whether the program's constants hold these bytes. `None` where they cannot be searched.
+/// Calls `found` with all that precedes each `text` among the program's constants. `None` where they cannot be searched.
 #[cfg(target_os = "linux")]
-pub(crate) fn program_has_constant(bytes: &[u8]) -> Option<bool> {
-    let mut is_found = false;
+pub(crate) fn find_in_constants(text: &[u8], mut found: impl FnMut(&[u8])) -> Option<()> {
     // The program comes before its libraries.
     each_library(|program, headers| {
         let is_constant = |it: &&ProgramHeader| {
@@ -104,21 +103,20 @@ pub(crate) fn program_has_constant(bytes: &[u8]) -> Option<bool> {
             .iter()
             .filter(is_constant)
             .any(|it| it.p_flags & libc::PF_X == 0);
-        let mut segments = (headers.iter().filter(is_constant))
-            .filter(|it| !are_apart || it.p_flags & libc::PF_X == 0);
-        is_found = segments.any(|it| {
-            let start = program.dlpi_addr.wrapping_add(it.p_vaddr) as *const _;
+        let segments = headers.iter().filter(is_constant);
+        for it in segments.filter(|it| !are_apart || it.p_flags & libc::PF_X == 0) {
+            let start = program.dlpi_addr.wrapping_add(it.p_vaddr) as *const u8;
             // SAFETY: the segment is mapped and readable, and nothing writes to it.
-            !unsafe { libc::memmem(start, it.p_memsz as _, bytes.as_ptr().cast(), bytes.len()) }
-                .is_null()
-        });
+            let bytes = unsafe { std::slice::from_raw_parts(start, it.p_memsz as _) };
+            memchr::memmem::find_iter(bytes, text).for_each(|at| found(&bytes[..at]));
+        }
         false
     });
-    Some(is_found)
+    Some(())
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) fn program_has_constant(_: &[u8]) -> Option<bool> {
+pub(crate) fn find_in_constants(_: &[u8], _: impl FnMut(&[u8])) -> Option<()> {
     None
 }
 

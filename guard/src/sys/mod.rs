@@ -8,7 +8,11 @@ pub(crate) mod cuda;
 #[cfg(any(feature = "enabled", feature = "system"))]
 pub(crate) mod cupti;
 #[cfg(feature = "enabled")]
+pub(crate) mod heap_sums;
+#[cfg(feature = "enabled")]
 pub(crate) mod lock;
+#[cfg(feature = "enabled")]
+pub(crate) mod malloc;
 #[cfg(feature = "enabled")]
 pub(crate) mod memory;
 #[cfg(any(feature = "enabled", feature = "system"))]

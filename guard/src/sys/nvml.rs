@@ -33,6 +33,20 @@ pub(crate) fn cards() -> Result<Vec<Card>, String> {
         .collect())
 }
 
+/// What this process holds on one card, or on all. NVML stays started, since that takes 20 ms.
+#[cfg(feature = "enabled")]
+pub(crate) fn own_memory(uuid: Option<&str>) -> Option<Size> {
+    static NVML: std::sync::OnceLock<Option<Nvml>> = std::sync::OnceLock::new();
+    let nvml = NVML.get_or_init(|| Nvml::init().ok()).as_ref()?;
+    let on = |device: Result<Device, _>| *processes(&device.ok()?)?.get(&std::process::id())?;
+    match uuid {
+        Some(uuid) => on(nvml.device_by_uuid(uuid)),
+        None => (0..nvml.device_count().ok()?)
+            .filter_map(|index| on(nvml.device_by_index(index)))
+            .reduce(|a, b| a + b),
+    }
+}
+
 fn describe(error: NvmlError) -> String {
     match error {
         NvmlError::LibloadingError(_) => {

@@ -9,7 +9,8 @@ use smallvec::SmallVec;
 
 use super::words::{Headroom, Word};
 use crate::model::{
-    Check, Ending, GuardId, KeeperKind, Memory, Place, Reach, Rule, Size, Source, StackId, StepId,
+    Check, DeviceTotals, Ending, GuardId, KeeperKind, Layer, Memory, Place, Reach, Rule, Size,
+    Source, StackId, StepId,
 };
 use crate::report::NoticeKind;
 
@@ -75,6 +76,10 @@ pub(crate) enum Record {
         text: String,
     },
     Notice(Notice),
+    Devices {
+        guard: GuardId,
+        devices: Vec<DeviceTotals>,
+    },
     Finish {
         guard: GuardId,
         /// Whether a panic was unwinding its thread.
@@ -149,6 +154,8 @@ records! {
         rule: Word<Rule>,
         warmup?: Option<u64>,
         threshold: u64,
+        /// Whether the user wrote the threshold, although it is the rule's default.
+        is_threshold_written?: bool,
         spike?: Option<Headroom>,
         patience?: Option<u64>,
         is_adaptive?: bool,
@@ -196,6 +203,7 @@ records! {
         place: Word<Place>,
         used: u64,
         transient?: Option<u64>,
+        most_transient?: Option<u64>,
         allowed?: u64,
     }
 
@@ -318,20 +326,34 @@ pub(crate) enum Watching {
     Keepers,
     Gauge(String),
     Trackers(Vec<String>),
+    Remainders {
+        judged: Vec<Layer>,
+        unseen: Vec<Layer>,
+        frameworks: Vec<String>,
+    },
     #[serde(untagged)]
     Unknown(serde_json::Value),
 }
 
 impl From<&Source> for Watching {
     fn from(source: &Source) -> Self {
-        match source {
-            Source::Driver { cupti } => Self::Driver(cupti.clone()),
+        match source.clone() {
+            Source::Driver { cupti } => Self::Driver(cupti),
             Source::Counters => Self::Counters,
             Source::Allocators => Self::Allocators,
             Source::Heap => Self::Heap,
             Source::Keepers => Self::Keepers,
-            Source::Trackers { names } => Self::Trackers(names.clone()),
-            Source::Gauge { name } => Self::Gauge(clip(name)),
+            Source::Trackers { names } => Self::Trackers(names),
+            Source::Gauge { name } => Self::Gauge(clip(&name)),
+            Source::Remainders {
+                judged,
+                unseen,
+                frameworks,
+            } => Self::Remainders {
+                judged,
+                unseen,
+                frameworks,
+            },
         }
     }
 }
@@ -349,6 +371,15 @@ impl TryFrom<Watching> for Source {
             Watching::Keepers => Self::Keepers,
             Watching::Trackers(names) => Self::Trackers { names },
             Watching::Gauge(name) => Self::Gauge { name },
+            Watching::Remainders {
+                judged,
+                unseen,
+                frameworks,
+            } => Self::Remainders {
+                judged,
+                unseen,
+                frameworks,
+            },
             Watching::Unknown(other) => return Err(other.to_string().replace('"', "")),
         })
     }

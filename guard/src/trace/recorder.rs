@@ -8,6 +8,7 @@ use super::format::{self, Record, Steps, clip};
 use super::words::Headroom;
 use super::words::Word::Known;
 use super::writer::Writer;
+use crate::config::Rules;
 use crate::model::{GuardId, Keeper, Memory, Role, Search, Size, StepId, Worker};
 use crate::report::{Notice, Violation};
 use crate::session::{Claim, Event, LiveBlock, Session, SessionHandle};
@@ -29,6 +30,7 @@ impl Writer {
             rule: Known(rules.rule),
             warmup: rules.warmup,
             threshold: rules.threshold().get(),
+            is_threshold_written: rules.threshold == Some(Rules::default_threshold(rules.rule)),
             spike: Headroom::of(rules.spike),
             patience: rules.patience,
             is_adaptive: rules.is_adaptive,
@@ -68,6 +70,7 @@ impl Writer {
                     place: Known(reading.place),
                     used: reading.used.get(),
                     transient: reading.transient.map(Size::get),
+                    most_transient: reading.most_transient.map(Size::get),
                     allowed: reading.allowed.get(),
                 });
                 let (how, readings) = (Known(ending), readings.collect());
@@ -87,6 +90,10 @@ impl Writer {
                 stack: self.mention(block.stack),
             }),
             Event::Rearmed => Record::Rearm { guard },
+            Event::Measured(devices) => Record::Devices {
+                guard,
+                devices: devices.to_vec(),
+            },
             Event::Watching(sources) => {
                 let sources = sources.iter().map(Into::into).collect();
                 Record::Watched(format::Watched { guard, sources })

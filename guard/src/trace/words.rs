@@ -50,6 +50,7 @@ words! {
     Reach: "choice of threads",
     Ending: "end of a step",
     Memory: "kind of memory",
+    Layer: "layer",
     KeeperKind: "kind of keeper",
     NoticeKind: "kind of notice",
 }
@@ -65,26 +66,19 @@ impl Spelling for Place {
         }
         match self.layer {
             Layer::Held => Ok(()),
-            Layer::Lent => f.write_str("/lent"),
-            Layer::Counters => f.write_str("/counters"),
             Layer::Gauge(number) => write!(f, "/gauge:{number}"),
             Layer::Tracker(name) => write!(f, "/tracker:{name}"),
-            Layer::Graphs => f.write_str("/graphs"),
-            Layer::ExecutableGraphs => f.write_str("/executable_graphs"),
+            layer => write!(f, "/{}", Word::Known(layer)),
         }
     }
 
     fn read(word: &str) -> Option<Self> {
         let (base, layer) = match word.split_once('/') {
             None => (word, Layer::Held),
-            Some((base, "lent")) => (base, Layer::Lent),
-            Some((base, "counters")) => (base, Layer::Counters),
-            Some((base, "graphs")) => (base, Layer::Graphs),
-            Some((base, "executable_graphs")) => (base, Layer::ExecutableGraphs),
-            Some((base, other)) => match other.split_once(':')? {
-                ("gauge", number) => (base, Layer::Gauge(number.parse().ok()?)),
-                ("tracker", name) => (base, Layer::Tracker(TrackerName::new(name))),
-                _ => return None,
+            Some((base, layer)) => match layer.split_once(':') {
+                Some(("gauge", number)) => (base, Layer::Gauge(number.parse().ok()?)),
+                Some(("tracker", name)) => (base, Layer::Tracker(TrackerName::new(name))),
+                _ => (base, Layer::read(layer)?),
             },
         };
         let (memory, device) = match base.split_once(':') {
@@ -188,6 +182,8 @@ mod tests {
                 "device:1/tracker:wgpu",
             ),
             (gauge, "device/gauge:2"),
+            (Place::device(0).at(Layer::Streams), "device:0/streams"),
+            (Place::HEAP.at(Layer::SmallBlocks), "heap/small_blocks"),
         ] {
             assert_eq!(Word::Known(place).to_string(), word);
             assert_eq!(Place::read(word), Some(place));

@@ -20,3 +20,4 @@ mod peaks;
 mod shapes;
 mod side_by_side;
 mod stress;
+mod unseen;

@@ -7,14 +7,14 @@ use gpu_guard_tests::child::{Ran, isolate, run};
 use gpu_guard_tests::program;
 use gpu_guard_tests::verdict::assert_says;
 
-fn command(shape: &str, words: &[&str]) -> Command {
+pub fn command(shape: &str, words: &[&str]) -> Command {
     let mut command = Command::new(program::built("shapes"));
     command.arg(shape).args(words);
     command.args((crate::Device::MEMORY == gpu_guard::Memory::Device).then_some("device"));
     command
 }
 
-fn assert_healthy(shape: &str) {
+pub fn assert_healthy(shape: &str) {
     let runs = std::env::var("SHAPE_RUNS").map_or(1, |runs| runs.parse().unwrap());
     for _ in 0..runs {
         let ran = run(&mut command(shape, &[]));
@@ -23,7 +23,7 @@ fn assert_healthy(shape: &str) {
 }
 
 /// A shape ends with `status` and one report if it leaks, and in silence if it does not.
-fn assert_caught(shape: &str, status: i32, phrases: &[&str]) -> Ran {
+pub fn assert_caught(shape: &str, status: i32, phrases: &[&str]) -> Ran {
     assert_healthy(shape);
     let ran = run(&mut command(shape, &["leak"]));
     assert_eq!(ran.code, Some(status), "{shape}: {}", ran.stderr);

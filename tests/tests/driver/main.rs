@@ -1,4 +1,4 @@
-//! The driver watch and the counters, against the stand-ins for libcuda and CUPTI in `tests/stand_ins`.
+//! The driver watch and the counters, against the stand-ins for libcuda, CUPTI and NVML in `tests/stand_ins`.
 //! Any test fails if the guard calls the driver from inside a callback.
 
 #![cfg(target_os = "linux")]
@@ -37,5 +37,7 @@ mod search;
 mod shapes;
 mod snapshots;
 mod stand_in;
+#[path = "../cases/unseen.rs"]
+mod unseen;
 mod unusual;
 mod windows;

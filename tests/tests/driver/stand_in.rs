@@ -15,6 +15,7 @@ pub fn folder() -> PathBuf {
         include_str!("../../stand_ins/call.h"),
         include_str!("../../stand_ins/cuda.c"),
         include_str!("../../stand_ins/cupti.c"),
+        include_str!("../../stand_ins/nvml.c"),
     ]
     .hash(&mut sources);
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));

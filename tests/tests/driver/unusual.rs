@@ -94,3 +94,14 @@ driver_test! {
         assert_silent(&report);
     }
 }
+
+driver_test! {
+    with ("STAND_IN_NVML", "0");
+    fn the_report_says_that_nvml_cannot_tell_the_process() {
+        use_device(0);
+        let builder = collecting(gpu_guard::Rule::NoLeak).threads(gpu_guard::Threads::All);
+        let report = train(builder, |_| free_async(pooled(SIZE)));
+        assert_eq!(report.devices[0].total, None);
+        assert_says(&report, &["totals (the pool's reserve); not the rest of the device, since NVML cannot tell this process"]);
+    }
+}

@@ -41,6 +41,7 @@ mod forms;
 mod graphs;
 mod imports;
 mod libraries;
+mod objects;
 mod windows;
 
 type Buffer = CudaSlice<u8>;

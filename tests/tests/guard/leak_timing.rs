@@ -133,7 +133,7 @@ fn a_long_cycle_is_no_late_leak() {
         let mut _cache = Vec::new();
         #[steady_state(rule = "no_leak")]
         for step in 0..38_000 {
-            _cache = block!(4 * KIB + step % 10_000 * 64);
+            _cache = block!(4 * KIB + step % 10_000 * 1024);
         }
     }
     let ran = in_child(&[], generate);

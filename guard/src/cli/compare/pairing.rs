@@ -110,7 +110,7 @@ pub(super) fn guards<'a>(old: &'a Run, new: &'a Run) -> Vec<Pair<Guard<'a>>> {
 pub(super) fn places<'a>(old: &'a Saved, new: &'a Saved) -> Vec<Pair<&'a SavedPlace>> {
     let keyed = |saved: &'a Saved| {
         let places = saved.places.iter();
-        let places = places.filter(|it| !it.usage.place.counts_graphs());
+        let places = places.filter(|it| !it.usage.place.counts_objects());
         let keys = |it: &SavedPlace| [key((&it.kind, it.usage.place.device)), key(&it.kind)];
         places.map(|it| (it, keys(it))).collect()
     };

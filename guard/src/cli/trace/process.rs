@@ -133,6 +133,12 @@ fn fold(sum: &mut Report, run: Report) {
         known.bytes += more.bytes;
     });
     join(&mut sum.usage, run.usage, |it| it.place, fold_usage);
+    join(
+        &mut sum.devices,
+        run.devices,
+        |it| it.device,
+        |known, later| *known = later,
+    );
     join(&mut sum.notices, run.notices, Clone::clone, |_, _| {});
     sum.notices.truncate(MOST_TEXTS);
     join(&mut sum.advice, run.advice, Clone::clone, |_, _| {});

@@ -50,7 +50,7 @@ impl Blocks {
 
 impl Snapshot {
     pub fn allocate(&mut self, number: u64, address: u64, block: &Block, us: u64) {
-        if !block.place.counts_graphs() && block.size > Size::ZERO {
+        if !block.place.counts_objects() && block.size > Size::ZERO {
             let event = Event {
                 block: *block,
                 address,

@@ -14,7 +14,8 @@ impl Peak {
     /// `#[warm_up]` is. From then on, any allocation that passes the limit makes a new peak.
     fn verdict(end: &mut StepEnd) -> Option<Cause> {
         let (limit, peak) = (end.rules.peak?, end.statistics.new_peak);
-        if peak.bytes <= signed(limit) || end.statistics.place.counts_graphs() {
+        let place = end.statistics.place;
+        if peak.bytes <= signed(limit) || place.counts_objects() || place.is_remainder() {
             return None;
         }
         if peak.step > end.span.latest || end.statistics.is_open(peak.step) {

@@ -79,11 +79,11 @@ impl Checker for Spike {
     }
 
     fn total_read(&mut self, end: &mut StepEnd, reading: &Reading) -> Option<Cause> {
-        let rise = signed(reading.transient?);
         if end.phase != Phase::Steady {
-            self.known = self.known.max(rise);
+            let most = reading.transient.or(reading.most_transient)?;
+            self.known = self.known.max(signed(most));
         }
-        self.verdict(rise, end)
+        self.verdict(signed(reading.transient?), end)
     }
 
     fn rearm(&mut self) {

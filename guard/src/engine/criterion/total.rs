@@ -1,9 +1,12 @@
 //! A counter or a gauge as one site, less what `allow` has added to it.
 
-use super::evidence::Verdict;
+use super::evidence::{Evidence, Shape, Verdict};
 use super::history::Total;
 use crate::engine::schedule::Span;
-use crate::model::{Reading, Size};
+use crate::model::{Layer, Reading, Size};
+
+/// A rise in waves must gain this share of its whole in each quarter of the run but the first.
+const LEAST_WAVE: f64 = 1.0 / 8.0;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Level {
@@ -12,6 +15,8 @@ pub(crate) struct Level {
     allowed: Size,
     /// The part of `allowed` that the latest step added.
     just_allowed: Size,
+    /// A pool fragments in a wave for each new size of block, so a pause does not show that it has stopped.
+    rises_in_waves: bool,
 }
 
 impl Level {
@@ -21,11 +26,33 @@ impl Level {
         self.just_allowed = reading.allowed.min(reading.used - self.used);
         self.allowed += self.just_allowed;
         self.used = reading.used;
+        self.rises_in_waves = reading.place.layer == Layer::PoolReserve;
         self.readings
             .read(span.steps(), (self.used - self.allowed).get());
     }
 
     pub fn verdict(&self, span: Span, least: Size) -> Verdict {
-        super::judge_total(&self.readings, span.steps(), least.get()).after(span.origin)
+        let verdict = super::judge_total(&self.readings, span.steps(), least.get());
+        let waves = self.rises_in_waves.then(|| self.waves(span.steps(), least));
+        let waves = waves.flatten().map_or(Verdict::Healthy, Verdict::Leak);
+        verdict.or_graver(waves).after(span.origin)
+    }
+
+    fn waves(&self, steps: u64, least: Size) -> Option<Evidence> {
+        let periods = self.readings.periods(steps).whole;
+        let last = periods.len().checked_sub(1)?;
+        let levels = [0, 1, 2, 3, 4].map(|quarter| periods[last * quarter / 4].mean_bytes);
+        let bytes = levels[4] - levels[0];
+        let keeps_rising = levels[1..]
+            .windows(2)
+            .all(|it| it[1] - it[0] >= LEAST_WAVE * bytes);
+        let start = periods.iter().find(|it| it.mean_bytes > levels[0])?.start;
+        (keeps_rising && bytes >= least.get() as f64).then(|| Evidence {
+            shape: Shape::TotalRises,
+            bytes: bytes as u64,
+            blocks: 0,
+            bytes_per_step: bytes / (steps - start) as f64,
+            since_step: start + 1,
+        })
     }
 }

@@ -221,7 +221,7 @@ impl Judge {
             }
             None => self.schedule.phase(self.ended),
         };
-        if phase != Phase::Steady && !place.counts_graphs() {
+        if phase != Phase::Steady && !place.counts_objects() {
             let block = key.serial.0;
             self.warm_up.record(Demand::Take { block, place, size });
             if phase == Phase::WarmUp {
@@ -243,7 +243,7 @@ impl Judge {
     /// Notes a block that was allocated inside `allow`, and enters it in no statistic.
     #[cold]
     pub fn allow(&mut self, reason: &Arc<str>, block: &Block) {
-        if !block.place.counts_graphs() {
+        if !block.place.counts_objects() {
             let (allocations, bytes) = self.allowed.entry(reason.clone()).or_default();
             *allocations += 1;
             *bytes += block.size;
@@ -262,7 +262,7 @@ impl Judge {
             checkers,
         } = &mut self.places[key.place as usize];
         let block = &Block::new(statistics.place, size, key.stack);
-        if self.schedule.phase(self.ended) != Phase::Steady && !block.place.counts_graphs() {
+        if self.schedule.phase(self.ended) != Phase::Steady && !block.place.counts_objects() {
             let block = key.serial.0;
             self.warm_up.record(Demand::Give { block });
         }
@@ -384,7 +384,13 @@ impl Judge {
                 state.raise(closed.step, &causes, self.is_thorough, &mut alarms);
             }
         }
-        for reading in readings.iter().filter(|_| closed.is_whole) {
+        // A replay may judge under another rule than the one that read the remainders.
+        let is_judged = |it: &&Reading| !it.place.is_remainder() || rules.applies(Check::Leak);
+        for reading in readings
+            .iter()
+            .filter(|_| closed.is_whole)
+            .filter(is_judged)
+        {
             let known = self.totals.len();
             let index = position(&mut self.totals, reading.place, rules, self.role);
             // The first reading is a baseline whenever it comes: nothing is known of the time before it.

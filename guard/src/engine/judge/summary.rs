@@ -7,7 +7,9 @@ use super::Judge;
 use crate::config::Rules;
 use crate::engine::criterion::LEAST_STEPS;
 use crate::engine::schedule::Phase;
-use crate::model::{Allowed, Check, Place, Role, SiteUsage, Size, StackId, StepId, Usage, WarmUp};
+use crate::model::{
+    Allowed, Check, Place, Role, SiteUsage, Size, StackId, StepId, Usage, WarmUp, size,
+};
 
 impl Judge {
     pub fn rules(&self) -> &Rules {
@@ -67,10 +69,18 @@ impl Judge {
         self.ended.checked_sub(self.schedule.warm_until)
     }
 
+    /// The live bytes of the guard's blocks in a place.
+    pub fn live(&self, place: Place) -> Size {
+        let state = self.places.iter().find(|it| it.statistics.place == place);
+        state.map_or(Size::ZERO, |it| size(it.statistics.live))
+    }
+
     pub fn usage(&self) -> Vec<Usage> {
         let states = self.places.iter().chain(&self.totals);
         let mut usage: Vec<_> = states.map(|state| state.statistics.usage()).collect();
-        usage.retain(|usage| usage.peak > Size::ZERO);
+        let is_shown =
+            |it: Place| it.counts_graphs() || !(it.counts_objects() || it.is_remainder());
+        usage.retain(|usage| usage.peak > Size::ZERO && is_shown(usage.place));
         usage.sort_by_key(|usage| usage.place);
         usage
     }

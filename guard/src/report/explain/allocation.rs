@@ -20,15 +20,18 @@ pub(super) fn blame(inputs: &Inputs, first: Block, count: u64, symbols: &dyn Sym
     // The block may have been freed by now, and counts against the cap all the same.
     let held = |it: &SiteShare| matched.unwrap_or(&0) + (it.share - it.usage.live.bytes).max(0);
     Blame::new(inputs, first.size, vec![site], held).fail_if(
-        |bytes| bytes >= inputs.rules.large(inputs.place),
+        |bytes| bytes == first.size,
         move |violation, blame, _| violation.explain_allocation(&first, count, blame),
     )
 }
 
 impl Violation {
     fn explain_allocation(&mut self, block: &Block, count: u64, blame: &Blame) {
-        self.message = format!("{} allocated {} in steady state", self.bytes, self.at());
         self.count = count;
+        if self.place.counts_objects() {
+            return self.explain_loading_of_modules();
+        }
+        self.message = format!("{} allocated {} in steady state", self.bytes, self.at());
         let same_line = &blame.same_line;
         let own = blame.top().unwrap_or(same_line);
         self.compare_with_warm_up(own, same_line, block.size);

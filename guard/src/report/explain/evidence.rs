@@ -5,16 +5,15 @@ use std::fmt::Display;
 
 use crate::engine::{FirstFew, StackUsage};
 use crate::model::frameworks::Fact;
-use crate::model::{Frame, Layer, Memory, Place, Reach, Size, Source, StepId, framework_facts};
+use crate::model::{
+    DeviceUsage, Frame, Layer, Memory, Place, Reach, Size, Source, StepId, framework_facts,
+};
 use crate::report::Violation;
 use crate::report::sites::SiteShare;
 use crate::report::text::list;
 
 pub(super) const IF_BOUNDED: &str = "nothing can tell a leak from a cache that is still filling: if this has a \
     bound, wrap it in `gpu_guard::allow_up_to(reason, size, || …)`";
-
-pub(super) const HELP_WITH_GRAPHS: &str = "each graph holds driver memory: capture once and launch it \
-    every step, or destroy the old graph when you capture a new one";
 
 pub(super) const LOOK_FOR_A_COLLECTION: &str =
     "look for a collection that is added to and never cleared";
@@ -29,6 +28,7 @@ pub(crate) struct GuardInfo {
     pub warm_up: String,
     pub watched: Vec<Source>,
     pub threads: Reach,
+    pub devices: Vec<DeviceUsage>,
     /// Under `watch = "adaptive"`, the step from which stacks were last taken, if any.
     pub window: Option<Option<StepId>>,
 }
@@ -45,6 +45,8 @@ pub(super) fn whereabouts(place: Place, watched: &[Source]) -> String {
                 .map_or("in a gauge".to_owned(), |gauge| format!("in {gauge}"))
         }
         Layer::Lent | Layer::Counters => format!("in {place}"),
+        Layer::PoolReserve => format!("in {}", place.at(Layer::Counters)),
+        _ if place.is_remainder() => format!("in {place}"),
         Layer::Tracker(_) => format!("on {place}"),
         _ if matches!(place.memory, Memory::Pinned | Memory::Managed) => format!("in {place}"),
         _ => format!("on {}", place.at(Layer::Held)),

@@ -1,6 +1,6 @@
 //! The blame and wording of the growth check.
 
-use super::evidence::{HELP_WITH_GRAPHS, never_frees, sizes};
+use super::evidence::{never_frees, sizes};
 use crate::model::frameworks::Fact;
 use crate::model::{Rule, SignedBytes, Size, StepId, signed, size};
 use crate::report::Violation;
@@ -33,12 +33,8 @@ pub(super) fn blame(inputs: &Inputs, excess: Size, since: StepId, offset: Size) 
         |bytes| bytes >= inputs.rules.large(inputs.place),
         move |violation, blame, _| {
             let (bytes, at) = (violation.bytes, violation.at());
-            if violation.place.counts_graphs() {
-                violation.message = format!(
-                    "{} more CUDA graphs are alive {at} in steady state",
-                    bytes.get()
-                );
-                return violation.help.push(HELP_WITH_GRAPHS.to_owned());
+            if violation.place.counts_objects() {
+                return violation.explain_growth_of_objects();
             }
             violation.message = format!("memory grew by {bytes} {at} in steady state");
             violation.explain_growth(since, blame);

@@ -2,20 +2,53 @@
 
 use rustc_hash::FxHashSet;
 
-use super::evidence::{
-    GuardInfo, HELP_WITH_GRAPHS, IF_BOUNDED, LOOK_FOR_A_COLLECTION, whereabouts,
-};
+use super::evidence::{GuardInfo, IF_BOUNDED, LOOK_FOR_A_COLLECTION, whereabouts};
+use super::{objects, remainder};
 use crate::engine::{Doubt, Evidence, Shape, Span, StackUsage, Verdict};
 use crate::model::frameworks::{self, Fact};
-use crate::model::{Frame, Frames, Place, Search, SiteKey, Size, StepId, framework_facts};
+use crate::model::{
+    Frame, Frames, Layer, Memory, Place, SMALL_HEAP_BLOCK, Search, SiteKey, Size, StepId,
+    framework_facts,
+};
 use crate::report::blame::{Blame, Inputs};
+use crate::report::sites::SiteShare;
 use crate::report::text::plural;
 use crate::report::{Leak, Notice, NoticeKind, Violation};
+
+/// A history of numbers or of lines gains less than this in a step, and is no leak until it holds the next.
+const FASTEST_LOG: f64 = 512.0;
+const LARGEST_LOG: Size = Size::mib(16);
+
+/// Whether a gain on the host is as slight as a log's. A threshold that the user has written overrules this.
+fn is_log(inputs: &Inputs, gain: &Evidence, held: Size) -> bool {
+    let applies = inputs.place.memory == Memory::Heap && inputs.rules.threshold.is_none();
+    applies && gain.bytes_per_step < FASTEST_LOG && held < LARGEST_LOG
+}
+
+/// The same for a site, which must be one of small blocks or of one block that grows.
+fn is_log_at(inputs: &Inputs, site: &SiteShare, gain: &Evidence) -> bool {
+    let survivors = site.usage.survivors.as_ref();
+    let (held, blocks) = survivors
+        .map(|it| (it.bytes(), it.blocks()))
+        .unwrap_or_default();
+    let is_one_block = matches!(gain.shape, Shape::VecDoubles | Shape::BlockSwells);
+    let are_small = held.get() < blocks.saturating_mul(SMALL_HEAP_BLOCK as u64);
+    (is_one_block || are_small) && is_log(inputs, gain, held)
+}
 
 /// Judges each site over `span`. A counter or a gauge has no sites, and comes with its verdict.
 pub(super) fn blame(inputs: &Inputs, span: Span, of_total: Option<Verdict>) -> Blame {
     let (mut sites, mut doubts, mut total) = (inputs.sites.all.clone(), Vec::new(), None);
     match of_total {
+        Some(Verdict::Leak(gain)) if inputs.place.is_remainder() => {
+            let (bytes, least) = (
+                Size::bytes(gain.bytes),
+                remainder::least_gain(inputs.place, inputs.rules, inputs.watched),
+            );
+            total = (bytes >= least && !is_log(inputs, &gain, bytes)).then_some(gain);
+        }
+        // Every library's caches fill a remainder ever more slowly, and no line could be named.
+        Some(_) if inputs.place.is_remainder() => {}
         Some(Verdict::InDoubt(doubt, gain)) => doubts.push((doubt, gain, Frames::default())),
         Some(Verdict::Leak(gain)) => total = Some(gain),
         _ => {}
@@ -35,6 +68,8 @@ pub(super) fn blame(inputs: &Inputs, span: Span, of_total: Option<Verdict>) -> B
             .as_ref()
             .map(|it| it.verdict(span, least))
         {
+            Some(Verdict::Leak(gain) | Verdict::InDoubt(_, gain))
+                if is_log_at(inputs, site, &gain) || (inputs.is_librarys)(site) => {}
             Some(Verdict::Leak(gain)) => {
                 (site.share, site.blocks, site.leak) = (gain.bytes.into(), gain.blocks, Some(gain))
             }
@@ -70,6 +105,23 @@ impl Blame {
     /// Those of the sites, the fastest first, or that of a total.
     fn gains(&self) -> impl Iterator<Item = Evidence> {
         self.sites.iter().filter_map(|it| it.leak).chain(self.total)
+    }
+
+    /// What leaks in a step.
+    pub fn rate(&self) -> Size {
+        rate(&Vec::from_iter(self.gains()))
+    }
+
+    /// What leaks, for a note in the report of the leak that causes it.
+    pub fn in_a_clause(&self, place: Place, guard: &GuardInfo) -> String {
+        let bytes = || {
+            format!(
+                "{} a step {}",
+                self.rate(),
+                whereabouts(place, &guard.watched)
+            )
+        };
+        objects::count(place, self.bytes.get()).unwrap_or_else(bytes)
     }
 
     fn add_up_leaks(&mut self) {
@@ -115,9 +167,8 @@ impl Violation {
             since_step: gains.iter().map(|it| it.since_step).min().unwrap_or(1),
             steps_until_full,
         });
-        if self.place.counts_graphs() {
-            self.message = format!("{} CUDA graphs have leaked {at}", self.bytes.get());
-            return self.help.push(HELP_WITH_GRAPHS.to_owned());
+        if self.place.counts_objects() {
+            return self.explain_leak_of_objects(gains.iter().map(|it| it.bytes_per_step).sum());
         }
         self.message = format!("{bytes_per_step} a step leaks {at}");
 
@@ -130,6 +181,13 @@ impl Violation {
         let (bytes, full) = (self.bytes, full.unwrap_or_default());
         self.notes
             .push(format!("that is at least {bytes} so far{sites}{full}"));
+        if self.place.is_remainder() {
+            self.explain_remainder(bytes_per_step);
+            let may_be_a_cache = self.place.layer != Layer::PoolReserve;
+            return self
+                .help
+                .extend(may_be_a_cache.then(|| IF_BOUNDED.to_owned()));
+        }
         let (note, help) = self.describe(gains[0].shape, top);
         self.notes.extend(note);
         self.notes.extend(self.line_in_library());
@@ -212,10 +270,8 @@ pub(crate) fn possible_leak(
     let ((doubt, gain, frames), others) = blame.doubts.split_first()?;
     let (name, at) = (&guard.name, whereabouts(place, &guard.watched));
     let site = Frame::to_blame(frames).map_or("it".to_owned(), Frame::to_string);
-    let gained = match place.counts_graphs() {
-        true => plural(gain.bytes, "graph"),
-        false => format!("{}, or {} a step,", Size::bytes(gain.bytes), rate([gain])),
-    };
+    let bytes = || format!("{}, or {} a step,", Size::bytes(gain.bytes), rate([gain]));
+    let gained = objects::count(place, gain.bytes).unwrap_or_else(bytes);
     let why = match doubt {
         Doubt::Slowing => "ever more slowly",
         Doubt::Sparse => "too seldom or too briefly to be judged",

@@ -6,7 +6,9 @@ mod evidence;
 mod growth;
 mod keepers;
 mod leak;
+mod objects;
 mod peak;
+mod remainder;
 mod spike;
 #[cfg(test)]
 mod tests;
@@ -20,7 +22,7 @@ use super::sites::{SiteShare, Sites};
 use super::{Site, Violation};
 use crate::config::{Rules, Suppressions};
 use crate::engine::{Alarm, Cause};
-use crate::model::{Frame, Layer, Size, Symbols, size};
+use crate::model::{Frame, Layer, Size, Source, Symbols, size};
 pub(crate) use evidence::GuardInfo;
 
 /// A whole stack takes tens of kilobytes, so the sites after this many keep only the line to blame.
@@ -31,7 +33,7 @@ impl Blame {
         alarm: &Alarm,
         sites: &Sites,
         rules: &Rules,
-        suppressions: &Suppressions,
+        (suppressions, watched): (&Suppressions, &[Source]),
         symbols: &dyn Symbols,
     ) -> Self {
         let inputs = &Inputs {
@@ -39,6 +41,8 @@ impl Blame {
             sites,
             rules,
             suppressions,
+            watched,
+            is_librarys: &|site| objects::are_the_librarys(site, alarm.place, alarm.cause.check()),
         };
         match alarm.cause {
             Cause::Allocation { first, count, .. } => {
@@ -85,7 +89,12 @@ pub(crate) fn violation(
     if let Some(wording) = &blame.wording {
         wording(&mut violation, blame, &room);
     }
-    violation.provenance(blame.sites.first());
+    if !alarm.place.is_remainder() {
+        violation.provenance(blame.sites.first());
+    }
+    if violation.leak.is_some() {
+        violation.divide_device(guard);
+    }
     // The last verdict on a leak may rest on an earlier window than the latest.
     let window = guard.window.map(|latest| match alarm.cause {
         Cause::Leak { span, .. } => Some(span.first_step()),

@@ -1,6 +1,7 @@
 //! The wording of a leak that is found in mid-run, where it may yet turn out to be a cache.
 
 use super::leak::rate;
+use super::objects;
 use crate::engine::Evidence;
 use crate::model::{Frame, Frames, Search, naming_frames};
 use crate::report::blame::Blame;
@@ -21,11 +22,9 @@ impl Warning {
     /// `finding` is the violation that comes of `blame`.
     pub fn new(mut finding: Violation, blame: &Blame) -> Option<Self> {
         let (leak, at) = (finding.leak?, finding.at());
-        let counts_graphs = finding.place.counts_graphs();
-        let gained = match counts_graphs {
-            true => plural(finding.bytes.get(), "CUDA graph"),
-            false => format!("{} a step", leak.bytes_per_step),
-        };
+        let objects = objects::count(finding.place, finding.bytes.get());
+        let counts_objects = objects.is_some();
+        let gained = objects.unwrap_or_else(|| format!("{} a step", leak.bytes_per_step));
         let mut text = format!(
             "`{}` has gained {gained} {at} (steps {} to {})",
             finding.guard, leak.since_step, finding.step
@@ -33,7 +32,7 @@ impl Warning {
         let lines = fastest_lines(blame);
         for (rank, (line, gains)) in lines.iter().enumerate() {
             text += if rank == 0 { ": " } else { "; " };
-            if lines.len() > 1 && !counts_graphs {
+            if lines.len() > 1 && !counts_objects {
                 text += &format!("{} a step ", rate(gains));
             }
             text += line;
@@ -42,7 +41,7 @@ impl Warning {
             text += &format!("; and at {}", plural(more as u64, "other site"));
         }
         text += ".";
-        if let Some(steps) = leak.steps_until_full.filter(|_| !counts_graphs) {
+        if let Some(steps) = leak.steps_until_full.filter(|_| !counts_objects) {
             let steps = plural(steps, "more step");
             text += &format!(" At this rate the card is full in {steps}.");
         }

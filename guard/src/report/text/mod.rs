@@ -14,7 +14,7 @@ use std::fmt::{self, Display, Formatter};
 pub(crate) use {frames::*, site_names::*, style::*, summary::*, violation::Brief};
 
 use super::{Report, Violation};
-use crate::model::{Check, Reach, Source};
+use crate::model::{Check, Layer, Reach, Source};
 
 /// A report or violation with a choice of colour.
 pub(crate) struct Styled<'a, T: ?Sized>(pub &'a T, pub Palette);
@@ -54,6 +54,26 @@ impl Display for Source {
                 write!(f, "the tracker{plural} `{}`", names.join("`, `"))
             }
             Self::Gauge { name } => write!(f, "the gauge `{name}`"),
+            Self::Remainders { judged, unseen, .. } => {
+                let name = |layer: &Layer| match layer {
+                    Layer::SmallBlocks => "small blocks",
+                    Layer::Malloc => "C's malloc",
+                    Layer::PoolReserve => "the pool's reserve",
+                    _ => "the rest of the device",
+                };
+                write!(
+                    f,
+                    "totals ({})",
+                    Vec::from_iter(judged.iter().map(name)).join(", ")
+                )?;
+                unseen.iter().try_for_each(|layer| {
+                    let why = match layer {
+                        Layer::Malloc => "it is not glibc's",
+                        _ => "NVML cannot tell this process",
+                    };
+                    write!(f, "; not {}, since {why}", name(layer))
+                })
+            }
         }
     }
 }

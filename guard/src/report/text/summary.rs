@@ -31,11 +31,18 @@ impl Display for Styled<'_, Totals<'_>> {
         writeln!(f, "{label} {}", Counts(report))?;
         let note = |label, text: &str| annotation(2, label, text, palette);
         writeln!(f, "{}", note("warm-up", &report.warm_up.to_string()))?;
-        for usage in report.usage.iter().filter(|it| !it.place.counts_graphs()) {
+        for usage in report.usage.iter().filter(|it| !it.place.counts_objects()) {
             let (place, live, peak) = (usage.place, usage.live, usage.peak);
             let text = format!("{place}: {peak} at the peak, {live} at the end");
             writeln!(f, "{}", note("usage", &text))?;
             peak_table(f, &PeakShare::of(usage), MOST_PEAK_LINES)?;
+        }
+        for device in report.devices.iter().filter(|it| it.total.is_some()) {
+            writeln!(
+                f,
+                "{}",
+                note("process", &format!("in step {}, {device}", device.step))
+            )?;
         }
         for allowed in &report.allowed {
             let count = plural(allowed.allocations, "allocation");

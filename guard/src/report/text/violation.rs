@@ -29,7 +29,7 @@ impl Display for Styled<'_, Violation> {
         };
         let is_peak = violation.check == Check::Peak;
         let evidence = |f: &mut Formatter<'_>| {
-            if violation.leak.is_none() && !is_peak {
+            if violation.leak.is_none() && !is_peak && !violation.place.counts_objects() {
                 annotate(f, "warm-up", std::slice::from_ref(&violation.warm_up))?;
             }
             annotate(f, "note", &violation.notes)
@@ -176,7 +176,10 @@ fn snippet(
 fn share(violation: &Violation, site: &Site) -> String {
     let Site { bytes, blocks, .. } = *site;
     match violation.check {
-        _ if violation.place.counts_graphs() => format!("{} kept", plural(blocks, "graph")),
+        Check::Allocation if violation.place.counts_objects() => "loaded here".to_owned(),
+        _ if let Some(noun) = violation.place.layer.object() => {
+            format!("{} kept", plural(blocks, noun))
+        }
         Check::Allocation => format!("{bytes} allocated here"),
         Check::Growth | Check::Leak if blocks == 0 => format!("grew by {bytes}"),
         Check::Growth | Check::Leak => format!("{bytes} kept in {}", plural(blocks, "block")),

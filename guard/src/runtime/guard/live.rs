@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use super::phases::Phases;
+use super::sampling::Sampling;
 use super::scans::Scans;
 use super::source::Sources;
 use super::steps::OpenSteps;
@@ -31,6 +32,7 @@ pub(crate) struct LiveGuard {
     /// The `#[guarded]` call of another thread that ends it, if its own thread does not end first.
     pub enclosing_call: OnceLock<Key>,
     pub sources: Sources,
+    pub sampling: Sampling,
     /// Whether what its threads allocate between steps counts too.
     pub judges_between: bool,
     pub has_ended: AtomicBool,
@@ -74,6 +76,7 @@ impl LiveGuard {
             judges_between: settings.rules.applies(Check::Leak),
             has_ended: AtomicBool::new(false),
             watches_driver_calls: AtomicBool::new(settings.watch == Watch::Auto),
+            sampling: Sampling::start(&settings),
             settings,
             role,
             home,
@@ -176,7 +179,8 @@ impl Feed<'_> {
     #[inline(never)]
     pub fn update_watched(&mut self) {
         let (sources, rules) = (self.guard.sources.working(), &self.guard.settings.rules);
-        let now: Vec<_> = sources.filter_map(|(it, _)| it.describe(rules)).collect();
+        let now = sources.filter_map(|(it, _)| it.describe(rules));
+        let now = Vec::from_iter(now.chain(self.guard.sampling.source(&self.guard.settings)));
         if self.state.cell.drain().is_some_and(|it| it.watched != now) {
             self.send(Event::Watching(&now));
         }

@@ -6,6 +6,7 @@ mod phases;
 pub(super) mod polling;
 pub(super) mod recent;
 pub(super) mod samples;
+mod sampling;
 pub(super) mod scans;
 pub(crate) mod source;
 pub(super) mod steps;

@@ -15,7 +15,7 @@ pub(crate) fn flush(guard: &LiveGuard) {
 }
 
 pub(crate) fn read_totals(guard: &LiveGuard) -> Vec<Total> {
-    let (_untracked, mut totals) = (Tracking::FreesOnly.limit(), Vec::new());
+    let (_untracked, mut totals) = (Tracking::Foreign.limit(), Vec::new());
     poll(guard, |source| totals.extend(source.read()));
     totals
 }

@@ -10,8 +10,8 @@ pub(crate) struct Samples(Vec<Sample>);
 struct Sample {
     place: Place,
     start: Size,
-    /// `None` once an `allow` has a part in it.
-    high: Option<Size>,
+    /// The total's high mark at the start. It is `None` once an `allow` has a part in the step's peak.
+    mark: Option<Size>,
     allowed: Size,
 }
 
@@ -19,35 +19,31 @@ impl Samples {
     /// Those of a step that begins at these totals.
     pub fn starting(totals: &[Total]) -> Self {
         let mut samples = Self::default();
-        totals
-            .iter()
-            .for_each(|it| samples.of(it.place).start = it.used);
+        for total in totals {
+            let sample = samples.of(total.place);
+            (sample.start, sample.mark) = (total.used, total.high);
+        }
         samples
     }
 
     fn of(&mut self, place: Place) -> &mut Sample {
-        let (start, high, allowed) = (Size::ZERO, Some(Size::ZERO), Size::ZERO);
+        let (start, mark, allowed) = Default::default();
         match self.0.iter().position(|sample| sample.place == place) {
             Some(index) => &mut self.0[index],
             None => self.0.push_mut(Sample {
                 place,
                 start,
-                high,
+                mark,
                 allowed,
             }),
         }
-    }
-
-    pub fn raise(&mut self, total: &Total) {
-        let sample = self.of(total.place);
-        sample.high = sample.high.zip(total.high).map(|(high, now)| high.max(now));
     }
 
     /// Notes what an `allow` has added to a total.
     pub fn allow(&mut self, place: Place, added: Size) {
         let sample = self.of(place);
         sample.allowed += added;
-        sample.high = None;
+        sample.mark = None;
     }
 
     /// Takes over what was allowed before the step began.
@@ -57,15 +53,20 @@ impl Samples {
         }
     }
 
+    /// The high mark is the program's, and is never reset. So it gives the peak only of a step that moved it.
     pub fn readings(&mut self, totals: &[Total]) -> Vec<Reading> {
         let readings = totals.iter().map(|total| {
-            self.raise(total);
             let sample = self.of(total.place);
+            let transient = sample
+                .mark
+                .and(total.high)
+                .map(|high| high - sample.start.max(total.used));
+            let is_exact = sample.mark != total.high;
             Reading {
-                place: total.place,
-                used: total.used,
-                transient: sample.high.map(|high| high - sample.start.max(total.used)),
+                transient: transient.filter(|_| is_exact),
+                most_transient: transient.filter(|_| !is_exact),
                 allowed: sample.allowed,
+                ..Reading::new(total.place, total.used)
             }
         });
         readings.collect()

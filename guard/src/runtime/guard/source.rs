@@ -42,7 +42,7 @@ pub(crate) trait MemorySource: Send + Sync {
         false
     }
 
-    /// A step begins: gives the totals and resets their high marks. It must not run the user's code.
+    /// A step begins: gives the totals. It must not run the user's code.
     /// `has_company` says whether guards or tasks that the step does not judge run beside it.
     fn restart(&self, _has_company: &dyn Fn() -> bool) -> Vec<Total> {
         Vec::new()
@@ -66,7 +66,7 @@ pub(crate) fn may_call_user() -> bool {
 pub(crate) struct Total {
     pub place: Place,
     pub used: Size,
-    /// The most since it was last restarted.
+    /// The most that there has been, or that there has since the program last reset that mark.
     pub high: Option<Size>,
 }
 

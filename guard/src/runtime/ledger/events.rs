@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::blocks::{Address, Entry, Table};
 use crate::model::{Block, Epoch, Memory, Place, Provenance, Size, StackId, StepId};
 use crate::runtime::guard::State;
-use crate::runtime::process::{self, fork, recording};
+use crate::runtime::process::{self, fork, recording, remainders};
 use crate::runtime::thread::attribution::{self, Judging};
 use crate::runtime::thread::strays;
 use crate::session::LiveBlock;
@@ -59,11 +59,14 @@ pub(crate) fn allocated(new: &NewBlock) {
 #[inline(always)]
 pub(super) fn add(new: &NewBlock) {
     let mut entry = LiveBlock::new(new.block, process::epoch());
+    if new.block.marks.unpooled {
+        remainders::note_unpooled(&new.block, 1);
+    }
     attribution::with(
         #[inline(always)]
         |judging| count(&mut entry, new, judging),
     );
-    // The free of a block that had the address went unseen, as when a context is destroyed.
+    // The free of a block that had the address went unseen.
     if let Some(stale) = new.address.insert(entry) {
         free_outside_steps(&stale);
     }
@@ -207,6 +210,9 @@ fn free(live: &Entry, during: &[Judging]) {
     recording.unlock_and_spill();
     if live.block.marks.stray {
         strays::freed(&live.block);
+    }
+    if live.block.marks.unpooled {
+        remainders::note_unpooled(&live.block, -1);
     }
 }
 

@@ -63,5 +63,6 @@ fn find() -> Harness {
 fn has_libtest() -> bool {
     let backwards = std::hint::black_box(b"SDAERHT_TSET_TSUR");
     let name: Vec<u8> = backwards.iter().rev().copied().collect();
-    memory::program_has_constant(&name).unwrap_or(true)
+    let mut is_found = false;
+    memory::find_in_constants(&name, |_| is_found = true).is_none() || is_found
 }

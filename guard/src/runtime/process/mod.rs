@@ -4,6 +4,7 @@ pub(crate) mod fork;
 pub(crate) mod harness;
 pub(crate) mod output;
 pub(super) mod recording;
+pub(crate) mod remainders;
 pub(super) mod signals;
 mod state;
 pub(super) mod status;

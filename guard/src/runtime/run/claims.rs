@@ -35,14 +35,16 @@ pub(super) fn claim(guard: &LiveGuard, violation: &Violation) -> bool {
         ),
         guard: guard.id,
         newest: process::newest_guard(),
-        is_on_worker: violation
-            .sites
-            .first()
-            .is_some_and(|it| !it.threads.is_empty()),
+        is_on_worker: violation.place.is_remainder()
+            || violation
+                .sites
+                .first()
+                .is_some_and(|it| !it.threads.is_empty()),
     };
     let is_rival = |it: &Claim| {
         let may_share_blocks = guard.id <= it.newest && (it.is_on_worker || new.is_on_worker);
-        it.guard != guard.id && may_share_blocks && it.what == new.what
+        let is_cause = violation.place.is_remainder() && it.what.0 == Check::Leak;
+        it.guard != guard.id && may_share_blocks && (is_cause || it.what == new.what)
     };
     if claims.iter().any(is_rival) {
         return false;

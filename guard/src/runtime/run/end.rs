@@ -11,11 +11,12 @@ use crate::report::{NoticeKind, Report, Violation, notices};
 use crate::runtime::guard::{LiveGuard, list};
 use crate::runtime::ledger::young;
 use crate::runtime::process::output::{self, PhaseChange};
+use crate::runtime::process::remainders::{self, Need};
 use crate::runtime::process::{self, fork, recording, test_log};
 use crate::runtime::scope;
 use crate::runtime::thread::context;
 use crate::runtime::thread::guard_set::UnreadReport;
-use crate::session::{Audience, Moment, SessionHandle};
+use crate::session::{Audience, Event, Moment, SessionHandle};
 use crate::stack::ProgramSymbols;
 use crate::sys::lock::Tracking;
 
@@ -35,6 +36,10 @@ pub(crate) fn end(guard: &Arc<LiveGuard>, audience: Audience) -> Option<(Report,
     let alarms = guard.drained(|session| session.last_alarms());
     let leaks = verdict::report(guard, alarms.unwrap_or_default(), Moment::End);
     survey(guard);
+    if audience == Audience::Reader {
+        let devices = remainders::measure_devices(Need::Urgent).devices;
+        (!devices.is_empty()).then(|| guard.feed().send(Event::Measured(&devices)));
+    }
     let report = guard.finish(audience, &ProgramSymbols)?;
     unlist(guard);
     recording::lock().add(|trace| trace.guard_ended(guard.id, &report.notices));
@@ -71,7 +76,7 @@ fn blindness(guard: &LiveGuard, report: &Report) -> Option<String> {
         Source::Counters | Source::Allocators | Source::Gauge { .. } => {
             !rules.applies(Check::Allocation)
         }
-        _ => false,
+        _ => source.has_rest_of_device(),
     };
     let is_blind = has_passed && wants_driver && !report.watched.iter().any(stands_in);
     let remedy = report
@@ -85,6 +90,7 @@ fn blindness(guard: &LiveGuard, report: &Report) -> Option<String> {
 /// Ends a guard whose report nobody has asked for. It goes to an enclosing `collect`, or else is
 /// printed if it holds violations that would be lost.
 pub(crate) fn end_unread(guard: &Arc<LiveGuard>) -> Failure {
+    let _untracked = Tracking::FreesOnly.limit();
     let collects = guard.settings.on_violation == OnViolation::Collect;
     let is_collected = context::with(|it| it.guard_sets().any(|set| set.reports.is_some()));
     let audience = match (is_collected, guard.role) {
@@ -112,6 +118,7 @@ fn unlist(guard: &LiveGuard) {
     *guard.scans.lock() = Default::default();
     guard.has_ended.store(true, Relaxed);
     guard.set_window_open(false);
+    guard.sampling.stop();
     if guard.judges_between {
         scope::change(|context| context.leave_between(guard.id));
     }

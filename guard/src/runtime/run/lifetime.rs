@@ -31,6 +31,7 @@ thread_local! {
 impl Drop for ThreadEnd {
     fn drop(&mut self) {
         process::mark_ending();
+        let _untracked = Tracking::FreesOnly.limit();
         let set = context::with(|context| std::mem::take(&mut context.guards));
         end_all(set.into_iter().flat_map(GuardSet::into_guards));
     }
@@ -201,17 +202,27 @@ impl Drop for Guarded {
 }
 
 pub(crate) fn collect<R>(work: impl FnOnce() -> R) -> (R, Vec<Report>) {
-    let mut set = Box::new(GuardSet::new());
-    set.reports = Some(Vec::new());
-    let collecting = Entered::new(|key| Scope::Guarded(key, set));
+    let reports = Some(Vec::new());
+    let collecting = Entered::new(|key| {
+        Scope::Guarded(
+            key,
+            Box::new(GuardSet {
+                reports,
+                ..GuardSet::new()
+            }),
+        )
+    });
     let result = {
         let _guarded = Guarded::enter();
         work()
     };
+    let untracked = Tracking::FreesOnly.limit();
     let unread = match collecting.leave() {
         Some(Scope::Guarded(_, set)) => set.reports.unwrap_or_default(),
         _ => Vec::new(),
     };
     let read = |mut unread: UnreadReport| std::mem::take(&mut unread.report);
-    (result, unread.into_iter().map(read).collect())
+    let reports = unread.into_iter().map(read).collect();
+    drop(untracked);
+    (result, process::remainders::for_the_program(reports))
 }

@@ -8,15 +8,18 @@ use crate::report::Stats;
 use crate::runtime::guard::{LiveGuard, list};
 use crate::runtime::process;
 use crate::session::{Moment, SessionHandle};
-use crate::sys::lock::Tracking;
+use crate::sys::lock::{Own, Tracking};
 
 pub(crate) fn stats() -> Vec<Stats> {
     if process::is_off() {
         return Vec::new();
     }
-    let guards = list::all();
+    let untracked = Tracking::FreesOnly.limit();
+    let guards = Own::new(list::all());
     let judging = guards.iter().filter(|it| it.role == Role::SteadyState);
-    judging.filter_map(of).collect()
+    let stats = judging.filter_map(of).collect();
+    drop(untracked);
+    process::remainders::for_the_program(stats)
 }
 
 /// `None` once the guard has ended.
@@ -27,7 +30,7 @@ pub(crate) fn of(guard: &Arc<LiveGuard>) -> Option<Stats> {
     let _untracked = Tracking::FreesOnly.limit();
     let mut stats = guard.drained(|session| session.stats())?;
     let leaks = verdict::leaks_so_far(guard, Moment::Preview).into_iter();
-    let of_bytes = leaks.filter(|it| !it.place.counts_graphs());
+    let of_bytes = leaks.filter(|it| !it.place.counts_objects());
     stats.leak_per_step = of_bytes
         .filter_map(|it| Some(it.leak?.bytes_per_step))
         .sum();

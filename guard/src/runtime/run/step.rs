@@ -9,7 +9,7 @@ use super::survey::survey;
 use super::{keepers, out_of_memory, verdict};
 use crate::config;
 use crate::engine::Alarm;
-use crate::model::{Ending, GuardId, Reach, StepId, Threads};
+use crate::model::{Ending, GuardId, Reach, Reading, StepId, Threads};
 use crate::runtime::guard::samples::Samples;
 use crate::runtime::guard::source::Total;
 use crate::runtime::guard::steps::{Extras, OpenStep};
@@ -256,12 +256,8 @@ fn restart_totals(guard: &LiveGuard, context: &Context, reach: Reach) -> Box<Ext
     };
     let sources = guard.sources.all.iter();
     let totals: Vec<Total> = sources.flat_map(|it| it.restart(&has_company)).collect();
-    // The high marks have just been reset under the steps that enclose this one.
-    for (outer, step) in context.steps() {
-        if let Some(open) = outer.state.lock().steps.get(step) {
-            totals.iter().for_each(|it| open.extras().samples.raise(it));
-        }
-    }
+    // The step drops this under its guard's lock.
+    let _untracked = Tracking::FreesOnly.limit();
     let (samples, awaited) = (Samples::starting(&totals), Vec::new());
     Box::new(Extras { samples, awaited })
 }
@@ -286,6 +282,12 @@ fn poll_and_close(guard: &Arc<LiveGuard>, step: StepId, ending: Ending) {
 #[inline]
 #[track_caller]
 pub(super) fn close(guard: &Arc<LiveGuard>, step: StepId, mut ending: Ending, totals: &[Total]) {
+    let is_sampled = guard.sampling.is_due(step) && ending == Ending::Ended;
+    let mut readings = if is_sampled {
+        sample(guard, step)
+    } else {
+        Vec::new()
+    };
     let mut feed = guard.feed();
     let Some(open) = feed.state.steps.get(step) else {
         return;
@@ -294,10 +296,9 @@ pub(super) fn close(guard: &Arc<LiveGuard>, step: StepId, mut ending: Ending, to
     if ending == Ending::Ended && open.allowed.as_ref().is_some_and(|it| it.limit.is_none()) {
         ending = Ending::Cancelled;
     }
-    let readings = match totals {
-        [] => Vec::new(),
-        _ => open.extras().samples.readings(totals),
-    };
+    if !totals.is_empty() {
+        readings.extend(open.extras().samples.readings(totals));
+    }
     feed.state.steps.close(step, guard.judges_between);
     if recording::is_on() {
         feed.update_watched();
@@ -319,7 +320,8 @@ pub(super) fn close(guard: &Arc<LiveGuard>, step: StepId, mut ending: Ending, to
     let is_eventful = !(alarms.is_empty() && state.deferred.is_empty());
     let is_news = |&is_open: &bool| is_open != guard.watches_driver_calls.load(Relaxed);
     let window = session.wants_stacks().filter(is_news);
-    drop(feed);
+    // It was allocated with tracking off, and must be freed so.
+    drop((readings, feed));
 
     let _closing = (window == Some(false)).then(|| ClosingWindow(guard));
     if window == Some(true) {
@@ -333,6 +335,17 @@ pub(super) fn close(guard: &Arc<LiveGuard>, step: StepId, mut ending: Ending, to
     if ending != Ending::Discarded && (has_news || recording::is_on()) {
         after_step(guard, ending, needs_survey, is_eventful.then_some(alarms));
     }
+}
+
+/// Reads the remainders at the end of a step.
+#[cold]
+fn sample(guard: &LiveGuard, step: StepId) -> Vec<Reading> {
+    let _untracked = Tracking::FreesOnly.limit();
+    let (readings, devices) = guard.sampling.take(step);
+    if !devices.is_empty() {
+        guard.feed().send(Event::Measured(&devices));
+    }
+    readings
 }
 
 /// Says what there is to say when a step has closed. `alarms` is `None` if nothing is amiss.

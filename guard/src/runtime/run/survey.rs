@@ -1,5 +1,6 @@
 //! Finds out what limits a guard's verdict, and tells the user.
 
+use crate::model::Source;
 use crate::report::{Notice, notices};
 use crate::runtime::guard::{LiveGuard, State};
 use crate::runtime::process::{self, output};
@@ -49,6 +50,9 @@ pub(super) fn survey(guard: &LiveGuard) {
         };
         limits.push(notices::nothing_watched(name, cause));
     }
+    // NVML shows what the counters are blind to.
+    let has_nvml = session.watched.iter().any(Source::has_rest_of_device);
+    limits.retain(|it| !(has_nvml && *it == notices::blind_counters(name)));
     limits.retain(|limit| !session.notices.contains(limit));
     (limits.iter()).for_each(|limit| _ = session.apply(Event::Noticed(limit)));
     let news = session.notices[*notices_shown..].to_vec();

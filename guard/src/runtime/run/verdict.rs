@@ -10,7 +10,7 @@ use crate::engine::Alarm;
 use crate::model::{Block, Layer, OnViolation, Place, Size, StepId, Symbols, frameworks};
 use crate::report::Violation;
 use crate::report::text::{Palette, Styled, printable};
-use crate::runtime::guard::{Deferred, LiveGuard};
+use crate::runtime::guard::{Deferred, LiveGuard, list};
 use crate::runtime::process::harness::{self, Harness};
 use crate::runtime::process::{self, output, recording, status, test_log};
 use crate::runtime::thread::{attribution, context};
@@ -71,7 +71,10 @@ pub(super) fn defer(guard: &LiveGuard, violations: Vec<Violation>, is_shown: boo
 
 /// How much more fits on a place's device.
 fn room(place: Place) -> Option<Size> {
-    let is_cudas = matches!(place.layer, Layer::Held | Layer::Counters);
+    let is_cudas = matches!(
+        place.layer,
+        Layer::Held | Layer::Counters | Layer::Remainder
+    );
     let device = place.device.filter(|_| is_cudas && !process::is_ending())?;
     let driver = cuda::loaded().filter(|it| it.current_device() == Some(device))?;
     let pool = driver.read(device, [Counter::Reserved, Counter::Used]);
@@ -118,13 +121,26 @@ fn review(guard: &Arc<LiveGuard>, alarms: Vec<Alarm>, moment: Moment) -> Vec<Vio
 /// Prints the violations that come of the alarms, or returns them for a panic.
 pub(super) fn report(guard: &Arc<LiveGuard>, alarms: Vec<Alarm>, moment: Moment) -> Vec<Violation> {
     let mut news = review(guard, alarms, moment);
-    news.retain(|violation| claims::claim(guard, violation));
+    news.retain(|it| !is_anothers_effect(guard, it) && claims::claim(guard, it));
     match guard.settings.on_violation {
         OnViolation::Panic => return news,
         OnViolation::Warn => news.chunks(1).for_each(output::print),
         _ => {}
     }
     Vec::new()
+}
+
+/// Whether it is in a remainder, and another guard will name a line that leaks.
+fn is_anothers_effect(guard: &LiveGuard, violation: &Violation) -> bool {
+    let will_name_a_line = |other: &Arc<LiveGuard>| {
+        let will_tell =
+            other.id != guard.id && other.settings.on_violation == guard.settings.on_violation;
+        will_tell
+            && leaks_so_far(other, Moment::Preview)
+                .iter()
+                .any(|it| !it.place.is_remainder())
+    };
+    violation.place.is_remainder() && list::all().iter().any(will_name_a_line)
 }
 
 /// Panics with the violations that were deferred and with `news`. Where a panic is not possible, it

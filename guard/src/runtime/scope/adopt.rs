@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::entered::Entered;
 use crate::runtime::process::Key;
 use crate::runtime::thread::context::{self, Scope};
+use crate::sys::lock::Own;
 
 /// The threads and tasks that a worker works for. It names no guard, so it can be made before the
 /// guards that it will serve.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Adoption(Arc<Vec<Key>>);
+pub(crate) struct Adoption(Own<Arc<Vec<Key>>>);
 
 impl Adoption {
     pub fn current() -> Self {
@@ -26,11 +27,11 @@ impl Adoption {
             keys.extend(context.adopters());
             keys.into()
         });
-        Self(keys.unwrap_or_default())
+        Self(Own::new(keys.unwrap_or_default()))
     }
 
     fn enter(&self) -> Entered {
-        Entered::new(|key| Scope::Adopted(key, self.0.clone()))
+        Entered::new(|key| Scope::Adopted(key, Arc::clone(&self.0)))
     }
 
     pub fn adopt<R>(&self, work: impl FnOnce() -> R) -> R {
@@ -39,7 +40,7 @@ impl Adoption {
     }
 
     pub fn adopt_thread(&self) {
-        let is_it = |scope: &Scope| matches!(scope, Scope::Adopted(_, it) if *it == self.0);
+        let is_it = |scope: &Scope| matches!(scope, Scope::Adopted(_, it) if *it == *self.0);
         let is_adopted = context::with(|context| context.scopes.iter().any(is_it));
         if is_adopted == Some(false) {
             std::mem::forget(self.enter());

@@ -8,9 +8,10 @@ use crate::model::{Exemption, Size, StepId};
 use crate::runtime::guard::source::Total;
 use crate::runtime::guard::{LiveGuard, State, polling};
 use crate::runtime::ledger::young;
+use crate::runtime::process::remainders::Allowing;
 use crate::runtime::process::{self, Key};
 use crate::runtime::thread::context::{self, Allowance, Scope};
-use crate::sys::lock::Tracking;
+use crate::sys::lock::{Own, Tracking};
 
 /// An open step that an `allow` has marked.
 struct AllowedStep {
@@ -39,32 +40,36 @@ pub(crate) fn allow_up_to<R>(
 
 pub(crate) async fn allow_async<F: Future>(reason: &str, work: F) -> F::Output {
     let allowance = allowance(reason, None);
-    let awaited = open_steps()
-        .into_iter()
+    let _allowing = Allowing::future(&allowance.exemption);
+    let steps = open_steps();
+    let awaited = steps
+        .iter()
+        .cloned()
         .map(|(guard, step)| Awaited::new(guard, step, &allowance.exemption));
     let _awaited: Vec<Awaited> = awaited.collect();
+    drop(steps);
     let mut work = std::pin::pin!(work);
     std::future::poll_fn(|waker| during(&allowance, || work.as_mut().poll(waker))).await
 }
 
-fn open_steps() -> Vec<(Arc<LiveGuard>, StepId)> {
+fn open_steps() -> Own<Vec<(Arc<LiveGuard>, StepId)>> {
     let steps = context::with(|context| {
         context
             .own_steps()
             .map(|(guard, step)| (guard.clone(), step))
             .collect()
     });
-    steps.unwrap_or_default()
+    Own::new(steps.unwrap_or_default())
 }
 
-fn allowance(reason: &str, limit: Option<Size>) -> Allowance {
+fn allowance(reason: &str, limit: Option<Size>) -> Own<Allowance> {
     // It may be freed under a lock, where no source would see that.
     let _untracked = Tracking::FreesOnly.limit();
     let reason = reason.into();
-    Allowance {
+    Own::new(Allowance {
         exemption: Arc::new(Exemption { reason, limit }),
         newest: process::newest_guard(),
-    }
+    })
 }
 
 /// Marks the steps that are open on this thread. With none open, it covers what the thread goes
@@ -76,9 +81,11 @@ fn during<R>(allowance: &Allowance, work: impl FnOnce() -> R) -> R {
         .all(|&(_, step)| step == StepId::BETWEEN)
         .then(|| Entered::new(|key| Scope::Allow(key, Box::new(allowance.clone()))));
     let marked = steps
-        .into_iter()
+        .iter()
+        .cloned()
         .map(|(guard, step)| AllowedStep::new(guard, step, &allowance.exemption));
     let marked: Vec<AllowedStep> = marked.collect();
+    let _allowing = Allowing::call(&allowance.exemption);
     let result = work();
     if !process::is_off() {
         marked.iter().for_each(AllowedStep::finish);
@@ -153,7 +160,7 @@ impl AllowedStep {
         let Some(exemption) = open.allowed.clone() else {
             return;
         };
-        for Total { place, used, .. } in after {
+        for Total { place, used, .. } in after.iter().copied() {
             let before = self.before.iter().find(|it| it.place == place);
             let before = before.map_or(Size::ZERO, |it| it.used);
             session.allowances.release(&exemption, place, before - used);

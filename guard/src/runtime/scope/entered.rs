@@ -3,6 +3,7 @@
 use crate::runtime::ledger::young;
 use crate::runtime::process::Key;
 use crate::runtime::thread::context::{self, Context, Scope};
+use crate::sys::lock::Own;
 
 /// Hands over the blocks that wait under the thread's present scopes, and then lets `work` change those.
 #[inline]
@@ -28,6 +29,6 @@ impl Entered {
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        drop(self.leave());
+        drop(Own::new(self.leave()));
     }
 }

@@ -8,6 +8,7 @@ use std::task::{self, Poll};
 use super::entered::change;
 use crate::runtime::process::Key;
 use crate::runtime::thread::context::Scope;
+use crate::sys::lock::Own;
 
 pin_project_lite::pin_project! {
     /// A future whose steps are open only while it is polled.
@@ -17,7 +18,7 @@ pin_project_lite::pin_project! {
         future: Option<F>,
         key: Key,
         // What it had open when it last returned `Pending`.
-        scopes: Vec<Scope>,
+        scopes: Own<Vec<Scope>>,
     }
 
     impl<F> PinnedDrop for Task<F> {
@@ -36,7 +37,7 @@ impl<F> Task<F> {
         Self {
             future: Some(future),
             key: Key::new(),
-            scopes: Vec::new(),
+            scopes: Own::default(),
         }
     }
 }

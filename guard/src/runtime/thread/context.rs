@@ -11,7 +11,7 @@ use crate::model::{Exemption, GuardId, StepId, Worker};
 use crate::runtime::guard::LiveGuard;
 use crate::runtime::guard::recent::Recent;
 use crate::runtime::process::{self, Key, harness};
-use crate::sys::lock::Tracking;
+use crate::sys::lock::{Own, Tracking};
 
 /// Its larger parts are boxed, since one is written for every step.
 pub(crate) enum Scope {
@@ -58,7 +58,7 @@ pub(crate) struct Context {
 }
 
 thread_local! {
-    static CONTEXT: RefCell<Context> = RefCell::new(Context::new());
+    static CONTEXT: Own<RefCell<Context>> = Own::new(RefCell::new(Context::new()));
 }
 
 /// Runs `work` on the thread's context, with tracking off. `None` while the thread ends, and once guards

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::{calls, observe};
 use crate::runtime::process;
-use crate::sys::cuda::Driver;
+use crate::sys::cuda::{Driver, Handle};
 use crate::sys::cupti::{self, Call, CallbackId, Code, Domain};
 use crate::sys::lock::Tracking;
 
@@ -88,6 +88,13 @@ pub(super) unsafe extern "system" fn callback(
     id: CallbackId,
     data: *const c_void,
 ) {
+    if domain == cupti::RESOURCE {
+        // SAFETY: the data of a context's end starts with its handle.
+        if let Some(&context) = unsafe { data.cast::<Handle>().as_ref() } {
+            process::catch_own_panic(|| observe::context_ends(context));
+        }
+        return;
+    }
     if domain != cupti::DRIVER_API {
         // SAFETY: the only other subscription is to fatal errors, whose data starts with the code.
         let code = (domain == cupti::STATE).then(|| unsafe { data.cast::<Code>().as_ref() });
@@ -106,12 +113,13 @@ pub(super) unsafe extern "system" fn callback(
     if call.parameters.is_null() || Tracking::current() == Tracking::Off {
         return;
     }
-    if SWITCH.mode.load(Relaxed) == Mode::OpenForGood as u8 || admits(is_exit) {
+    let is_for_good = SWITCH.mode.load(Relaxed) == Mode::OpenForGood as u8;
+    if is_for_good || admits(is_exit) {
         if !SWITCH.has_new_calls.load(Relaxed) {
             SWITCH.has_new_calls.store(true, Relaxed);
         }
         // A panic must not cross the driver's frames.
-        process::catch_own_panic(|| observe::call(id, call));
+        process::catch_own_panic(|| observe::call(id, call, is_for_good));
         if is_exit {
             leave();
         }

@@ -31,6 +31,10 @@ pub(super) enum Kind {
     Import,
     /// `(handle*, ..)`
     Graph(Layer),
+    /// `(handle*, ..)`
+    Create(Object),
+    /// `(handle)`
+    Destroy(Object),
     /// `(node*, graph, dependencies*, count, allocation*)`
     AllocationNode,
     /// `(node*, graph, dependencies*, count, pointer)`
@@ -56,8 +60,44 @@ pub(super) enum Kind {
     },
     /// `(pool*, properties*)`
     CreatePool,
-    /// `(pool or stream)`
-    DestroyOwner,
+    /// `(pool)`
+    DestroyPool,
+}
+
+/// An object of the driver that is counted, other than a graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Object {
+    /// With the offset of the device among the parameters of the call that creates it.
+    Context(usize),
+    Module,
+    /// Unlike a module, it belongs to no context.
+    Library,
+    Stream,
+    Event,
+    Texture,
+    Surface,
+}
+
+impl Object {
+    pub fn layer(self) -> Layer {
+        match self {
+            Self::Context(_) => Layer::Contexts,
+            Self::Module | Self::Library => Layer::Modules,
+            Self::Stream => Layer::Streams,
+            Self::Event => Layer::Events,
+            Self::Texture | Self::Surface => Layer::Textures,
+        }
+    }
+
+    /// Its address among the live blocks. Most handles are pointers, but each context numbers its own textures.
+    pub fn address(self, handle: u64, context: u32) -> u64 {
+        let numbered = |tag: u64| handle ^ (tag << 62 | u64::from(context) << 32);
+        match self {
+            Self::Texture => numbered(2),
+            Self::Surface => numbered(3),
+            _ => handle,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +121,9 @@ pub(super) const FREE_ASYNC: CallbackId = 600;
 /// `cuDeviceGetCount`, which the guard calls to find out whether callbacks still come.
 pub(super) const HEARTBEAT: CallbackId = 4;
 
+/// `cuEventCreate` and `cuEventDestroy`, which are watched only at times.
+pub(super) const OF_EVENTS: [CallbackId; 3] = [118, 122, 325];
+
 macro_rules! watched {
     ($($($id:literal)|+ => $kind:expr,)*) => {
         pub(super) const WATCHED: &[CallbackId] = &[$($($id,)+)* HEARTBEAT];
@@ -89,6 +132,8 @@ macro_rules! watched {
         pub(super) fn kind(id: CallbackId) -> Option<Kind> {
             match id {
                 $($($id)|+ => Some($kind),)*
+                118 => Some(Kind::Create(Object::Event)),
+                122 | 325 => Some(Kind::Destroy(Object::Event)),
                 _ => None,
             }
         }
@@ -134,7 +179,23 @@ watched! {
     497 => Kind::EndCapture { per_thread: false }, // cuStreamEndCapture
     498 => Kind::EndCapture { per_thread: true },
     607 => Kind::CreatePool, // cuMemPoolCreate
-    127 | 326 | 608 => Kind::DestroyOwner, // cuStreamDestroy, cuMemPoolDestroy
+    608 => Kind::DestroyPool, // cuMemPoolDestroy
+    10 | 235 => Kind::Create(Object::Context(12)), // cuCtxCreate
+    645 => Kind::Create(Object::Context(24)),
+    757 => Kind::Create(Object::Context(20)),
+    743 => Kind::Create(Object::Context(16)), // cuGreenCtxCreate
+    11 | 322 | 744 => Kind::Destroy(Object::Context(0)), // cuCtxDestroy, cuGreenCtxDestroy
+    18 | 21 => Kind::Create(Object::Module), // cuModuleLoad, cuModuleLoadFatBinary
+    19 | 20 => Kind::Create(Object::Module), // cuModuleLoadData*
+    22 => Kind::Destroy(Object::Module), // cuModuleUnload
+    678 | 679 => Kind::Create(Object::Library), // cuLibraryLoad*
+    680 => Kind::Destroy(Object::Library), // cuLibraryUnload
+    124 | 367 | 758 => Kind::Create(Object::Stream), // cuStreamCreate*, cuGreenCtxStreamCreate
+    127 | 326 => Kind::Destroy(Object::Stream), // cuStreamDestroy
+    339 => Kind::Create(Object::Texture), // cuTexObjectCreate
+    340 => Kind::Destroy(Object::Texture), // cuTexObjectDestroy
+    343 => Kind::Create(Object::Surface), // cuSurfObjectCreate
+    344 => Kind::Destroy(Object::Surface), // cuSurfObjectDestroy
 }
 
 /// How both `CUmemAllocationProp` and `CUmemPoolProps` begin.
@@ -179,7 +240,7 @@ pub(super) enum MemoryNode {
     Free(u64),
 }
 
-/// A call's parameters. Each that is read here, and each before it, starts a 64-bit word.
+/// A call's parameters. Each that is read by its index, and each before it, starts a 64-bit word.
 #[derive(Clone, Copy)]
 pub(super) struct Parameters(*const u64);
 
@@ -197,10 +258,10 @@ impl Parameters {
         unsafe { self.0.add(index).read() }
     }
 
-    /// A parameter of 32 bits, without the padding that follows it.
-    fn half_word(self, index: usize) -> c_uint {
+    /// A parameter of 32 bits, by its offset in bytes.
+    pub fn half_word(self, offset: usize) -> c_uint {
         // SAFETY: the promise made to `new`.
-        unsafe { self.0.add(index).cast::<c_uint>().read() }
+        unsafe { self.0.byte_add(offset).cast::<c_uint>().read() }
     }
 
     fn behind<T>(self, index: usize) -> Option<T> {
@@ -228,7 +289,7 @@ impl Parameters {
         Some(match shape {
             Shape::Flat => Descriptor::from(self.behind::<FlatDescriptor>(1)?).size(1),
             Shape::Deep => self.behind::<Descriptor>(1)?.size(1),
-            Shape::Mipmapped => self.behind::<Descriptor>(1)?.size(self.half_word(2)),
+            Shape::Mipmapped => self.behind::<Descriptor>(1)?.size(self.half_word(16)),
         })
     }
 

@@ -2,10 +2,12 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Instant;
 
 use super::callback::{self, Mode};
+use super::pace::Pace;
 use super::{calls, observe};
-use crate::model::Source;
+use crate::model::{Layer, Source};
 use crate::runtime::process;
 use crate::sys::cuda::Driver;
 use crate::sys::cupti::{self, Code, Cupti, CuptiError, Subscription};
@@ -29,7 +31,8 @@ pub(crate) enum Unwatched {
 }
 
 struct Leases {
-    is_kept: bool,
+    /// Set once the watch is kept for good, with the time at which the latest step ended.
+    kept: Option<(Pace, Instant)>,
     subscription: Option<Subscription>,
     /// How the search for CUPTI ended. It is too slow to repeat.
     found: Option<Result<&'static Cupti, CuptiError>>,
@@ -37,7 +40,7 @@ struct Leases {
 
 /// CUPTI is called under this lock, so it is not one of the guard's own, and no callback takes it.
 static LEASES: Mutex<Leases> = Mutex::new(Leases {
-    is_kept: false,
+    kept: None,
     subscription: None,
     found: None,
 });
@@ -90,9 +93,24 @@ impl Lease {
     /// an ordinary guard does, so that a later guard knows the age and the stack of each block.
     pub fn keep_for_good(&self) {
         let mut leases = leases();
-        if leases.subscription.is_some() {
-            leases.is_kept = true;
+        if leases.subscription.is_some() && leases.kept.is_none() {
+            leases.kept = Some((Pace::new(), Instant::now()));
             callback::open(Mode::OpenForGood);
+            leases.watch_events(true);
+        }
+    }
+
+    /// Starts or stops watching events, as their pace asks. Call it when a step ends, after [`Self::check`].
+    pub fn pace_events(&self) {
+        let Ok(mut leases) = LEASES.try_lock() else {
+            return;
+        };
+        let Some((pace, last)) = &mut leases.kept else {
+            return;
+        };
+        let earlier = std::mem::replace(last, Instant::now());
+        if let Some(is_on) = pace.step_ended(*last - earlier, observe::KNOWN.owners.take_events()) {
+            leases.watch_events(is_on);
         }
     }
 
@@ -126,6 +144,14 @@ fn loss(driver: &Driver) -> Option<Unwatched> {
 }
 
 impl Leases {
+    /// Events that were made before a pause may end unseen in it, so they are forgotten at both its ends.
+    fn watch_events(&self, is_on: bool) {
+        observe::KNOWN.owners.end(|_, layer| layer == Layer::Events);
+        if let Some(subscription) = &self.subscription {
+            (calls::OF_EVENTS.iter()).for_each(|&id| subscription.set_enabled(id, is_on));
+        }
+    }
+
     fn subscribe(&mut self, driver: &Driver) -> Result<&'static Cupti, CuptiError> {
         let subscription = match self.found.clone() {
             Some(found) => found?.subscribe(callback::callback, calls::WATCHED)?,
@@ -148,7 +174,7 @@ impl Drop for Lease {
         }
         let _untracked = Tracking::FreesOnly.limit();
         let mut leases = leases();
-        if HELD.load(SeqCst) > 0 || leases.is_kept {
+        if HELD.load(SeqCst) > 0 || leases.kept.is_some() {
             return;
         }
         if let Some(subscription) = leases.subscription.take() {

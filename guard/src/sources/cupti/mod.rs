@@ -5,8 +5,10 @@ mod callback;
 mod calls;
 pub(crate) mod lease;
 mod mapping;
+mod objects;
 mod observe;
 pub(super) mod on_demand;
+mod pace;
 mod places;
 mod streams;
 #[cfg(all(test, target_os = "linux"))]
@@ -62,7 +64,11 @@ impl DriverCalls {
         }
         self.has_unchecked_steps.store(false, Relaxed);
         let fall_back = |why: &Unwatched| Counters::new(self.driver, Some(why.to_string()));
-        (self.lease.check()).is_err_and(|why| self.fallback.set(fall_back(why)).is_ok())
+        match self.lease.check() {
+            Ok(()) => self.lease.pace_events(),
+            Err(why) => return self.fallback.set(fall_back(why)).is_ok(),
+        }
+        false
     }
 }
 

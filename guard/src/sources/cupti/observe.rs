@@ -6,13 +6,15 @@ use std::collections::BTreeSet;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::calls::{self, Freed, Kind, MemoryNode, Parameters};
+use super::calls::{self, Freed, Kind, MemoryNode, Object, Parameters};
 use super::mapping::Mappings;
+use super::objects::Owners;
 use super::places::Places;
 use super::streams::{Captures, Stream};
-use crate::model::{Layer, Marks, Memory, Place, Size};
+use crate::model::{Layer, Marks, Memory, Ordinal, Place, Size};
 use crate::runtime::ledger::blocks::DRIVER;
 use crate::runtime::ledger::events::{self, Freeing, NewBlock};
+use crate::runtime::process;
 use crate::runtime::run::step::is_in_early_step;
 use crate::sources::allocators;
 use crate::sys::cuda::helper::InCallback;
@@ -21,7 +23,8 @@ use crate::sys::cupti::{Call, CallbackId};
 use crate::sys::lock::Lock;
 
 /// What the watch has learnt from the calls so far.
-struct Knowledge {
+pub(super) struct Knowledge {
+    pub owners: Owners,
     captures: Captures,
     mappings: Mappings,
     places: Places,
@@ -29,7 +32,8 @@ struct Knowledge {
     imports: Lock<BTreeSet<u64>>,
 }
 
-static KNOWN: Knowledge = Knowledge {
+pub(super) static KNOWN: Knowledge = Knowledge {
+    owners: Owners::new(),
     captures: Captures::new(),
     mappings: Mappings::new(),
     places: Places::new(),
@@ -55,28 +59,42 @@ pub(super) fn forget() {
     KNOWN.places.clear();
     KNOWN.imports.lock().clear();
     allocators::forget_others_blocks();
+    KNOWN.owners.clear();
 }
 
-/// Takes the entry or the exit of a watched call.
+#[cold]
+pub(super) fn context_ends(context: Handle) {
+    if !process::is_off() {
+        KNOWN.owners.end(|owner, _| owner == context);
+    }
+}
+
+/// Takes the entry or the exit of a watched call. `is_for_good` says whether the watch will see the block's free.
 #[inline(always)]
-pub(super) fn call(id: CallbackId, call: &Call) {
+pub(super) fn call(id: CallbackId, call: &Call, is_for_good: bool) {
     let _in_callback = InCallback::new(call.context);
     match id {
         // A framework makes these two calls for every tensor, so each has its own copy of the code.
-        calls::ALLOC_ASYNC => observe(calls::ALLOC_ASYNC, call),
-        calls::FREE_ASYNC => observe(calls::FREE_ASYNC, call),
-        _ => observe_any(id, call),
+        calls::ALLOC_ASYNC => observe(calls::ALLOC_ASYNC, call, is_for_good),
+        calls::FREE_ASYNC => observe(calls::FREE_ASYNC, call, is_for_good),
+        _ => observe_any(id, call, is_for_good),
     }
 }
 
 #[cold]
 #[inline(never)]
-fn observe_any(id: CallbackId, call: &Call) {
-    observe(id, call);
+fn observe_any(id: CallbackId, call: &Call, is_for_good: bool) {
+    if let (Some(Kind::Free(_)), 0) = (calls::kind(id), call.site) {
+        // SAFETY: a free's first parameter is its block.
+        KNOWN
+            .owners
+            .remove(unsafe { Parameters::new(call.parameters) }.word(0));
+    }
+    observe(id, call, is_for_good);
 }
 
 #[inline(always)]
-fn observe(id: CallbackId, call: &Call) {
+fn observe(id: CallbackId, call: &Call, is_for_good: bool) {
     let (Some(kind), Some(driver)) = (calls::kind(id), cuda::loaded()) else {
         return;
     };
@@ -86,6 +104,8 @@ fn observe(id: CallbackId, call: &Call) {
         // SAFETY: `Seen` reads them by `kind`, and follows pointers only at the exit.
         parameters: unsafe { Parameters::new(call.parameters) },
         context: call.context_id,
+        owner: call.context,
+        is_for_good,
     };
     // SAFETY: the scratch word is the subscriber's own until the call has returned.
     let scratch = unsafe { call.scratch.as_mut() };
@@ -121,7 +141,10 @@ struct Seen {
     driver: &'static Driver,
     kind: Kind,
     parameters: Parameters,
+    /// CUPTI's number for the caller's context, and its handle.
     context: u32,
+    owner: Handle,
+    is_for_good: bool,
 }
 
 /// In the scratch word of an allocation that is not tested for a refill.
@@ -142,7 +165,8 @@ impl Seen {
             }
             Kind::Release => KNOWN.mappings.releasing(first),
             Kind::Unmap => (KNOWN.mappings).unmapping(self.driver, first, self.parameters.word(1)),
-            Kind::DestroyOwner => KNOWN.places.destroying(first),
+            Kind::DestroyPool => KNOWN.places.destroying(first),
+            Kind::Destroy(object) => self.destroying(object, first),
             Kind::Async { .. } => {
                 let take_test = || REFILL_TESTS.try_update(Relaxed, Relaxed, |n| n.checked_sub(1));
                 if let Some(scratch) = scratch {
@@ -154,6 +178,20 @@ impl Seen {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// An object ends on entry, since events may no longer be watched by the exit.
+    #[inline(never)]
+    fn destroying(self, object: Object, handle: u64) {
+        if object == Object::Stream {
+            KNOWN.places.destroying(handle);
+        }
+        let address = object.address(handle, self.context);
+        KNOWN.owners.remove(address);
+        let older = || Some((self.on_device().at(object.layer()), Size::bytes(1)));
+        if handle != 0 && !events::freed(DRIVER.address(address)) {
+            events::unknown_block(older).inspect(|&it| events::freed_unknown(it));
         }
     }
 
@@ -212,6 +250,10 @@ impl Seen {
                 KNOWN.places.of_stream(driver, self.context, stream)
             }
             Kind::Graph(layer) => self.on_device().at(layer),
+            Kind::Create(Object::Context(offset)) => {
+                Place::device(parameters.half_word(offset) as Ordinal).at(Layer::Contexts)
+            }
+            Kind::Create(object) => self.on_device().at(object.layer()),
             Kind::EndCapture { .. } => self.on_device().at(Layer::Graphs),
             _ => self.on_device(),
         }
@@ -248,11 +290,23 @@ impl Seen {
                 (parameters.output(0), parameters.word(1))
             }
             Kind::Graph(_) => (parameters.output(0), 1),
+            Kind::Create(object) => (object.address(parameters.output(0), self.context), 1),
             Kind::EndCapture { .. } => (parameters.output(1), 1),
             _ => return self.take_note(),
         };
         if address != 0 && bytes > 0 {
             let place = self.place((!marks.captured).then_some(address));
+            use Kind::*;
+            if matches!(self.kind, Plain(_) | Pitched | Array(_) | Physical) {
+                marks.unpooled = self.is_for_good;
+            }
+            match self.kind {
+                Create(Object::Context(_) | Object::Library) => {}
+                Plain(_) | Pitched | Register | Array(_) | Create(_) => {
+                    KNOWN.owners.add(address, self.owner, place.layer)
+                }
+                _ => {}
+            }
             allocated(place, address, bytes, marks);
         }
         self.driver.note_use();

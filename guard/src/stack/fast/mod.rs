@@ -18,12 +18,13 @@ use framehop::{FrameAddress, Unwinder as _};
 
 use super::table::{MOST_FRAMES, intern, with_room};
 use crate::model::StackId;
+use crate::sys::lock::Own;
 use crate::sys::memory::stack_bounds;
 use known::{KnownStacks, Offset};
 use modules::Modules;
 
 thread_local! {
-    static WALKER: RefCell<Walker> = RefCell::new(with_room(Walker::new));
+    static WALKER: Own<RefCell<Walker>> = Own::new(RefCell::new(with_room(Walker::new)));
 }
 
 #[derive(Clone, Copy)]

@@ -61,7 +61,6 @@ functions! {
     current_pool = "cuDeviceGetMemPool"(*mut Handle, c_int);
     default_pool = "cuDeviceGetDefaultMemPool"(*mut Handle, c_int);
     pool_attribute = "cuMemPoolGetAttribute"(Handle, Counter, *mut u64);
-    set_pool_attribute = "cuMemPoolSetAttribute"(Handle, Counter, *mut u64);
     pointer_attributes = "cuPointerGetAttributes"(c_uint, *const c_int, *const *mut c_void, u64);
     is_capturing = "cuStreamIsCapturing"(Handle, *mut c_int);
     stream_context = "cuStreamGetCtx"(Handle, *mut Handle);
@@ -228,14 +227,6 @@ impl Driver {
                 Some(sums)
             })
         })
-    }
-
-    pub fn reset_used_high(&self, device: Ordinal) {
-        self.outside_capture(|| {
-            for pool in self.pools(device) {
-                let _ = call!(self.set_pool_attribute, pool, Counter::UsedHigh, &mut 0);
-            }
-        });
     }
 
     /// Runs queries in the relaxed capture mode, in which they cannot invalidate a capture.

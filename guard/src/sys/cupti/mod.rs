@@ -14,6 +14,9 @@ use super::cuda::{Driver, Handle, Status};
 /// A `CUpti_CallbackDomain`.
 pub(crate) type Domain = c_int;
 pub(crate) const DRIVER_API: Domain = 1;
+/// Only the start of a context's destruction is subscribed to. Its data starts with the context.
+pub(crate) const RESOURCE: Domain = 3;
+const CONTEXT_ENDS: CallbackId = 2;
 /// CUPTI's reports on itself. Only fatal errors are subscribed to.
 pub(crate) const STATE: Domain = 6;
 const FATAL_ERROR: CallbackId = 1;
@@ -224,6 +227,7 @@ impl Cupti {
         let enable = |domain, id| unsafe { (self.enable)(1, subscriber, domain, id) };
         // An older CUPTI refuses the callbacks that are newer than it, and still gives the others.
         enable(STATE, FATAL_ERROR);
+        enable(RESOURCE, CONTEXT_ENDS);
         let codes: Vec<Code> = calls.iter().map(|&id| enable(DRIVER_API, id)).collect();
         if let Some(&code) = codes.first().filter(|_| !codes.contains(&0)) {
             subscription.end();
@@ -234,6 +238,11 @@ impl Cupti {
 }
 
 impl Subscription {
+    pub fn set_enabled(&self, call: CallbackId, is_on: bool) {
+        // SAFETY: the handle is this subscription's.
+        unsafe { (self.cupti.enable)(is_on.into(), self.subscriber, DRIVER_API, call) };
+    }
+
     /// Ends it. CUPTI must not have been finalised since it began, which makes the handle invalid.
     pub fn end(self) -> &'static Cupti {
         // SAFETY: the handle is this subscription's, and is not used again.

@@ -3,7 +3,10 @@
 //! `shapes NAME [leak] [device]` runs one. With `leak`, each step keeps 128 KiB, or under `strict`
 //! allocates 2 MiB. With `device`, that is the driver's memory and not the heap's.
 
+#[macro_use]
 mod memory;
+mod on_device;
+mod on_host;
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -70,10 +73,10 @@ async fn handle_on_model_thread() {
     let start = || {
         let (requests, received) = mpsc::channel::<tokio::sync::oneshot::Sender<()>>();
         thread::spawn(|| {
-            received
-                .into_iter()
-                .inspect(|_| work())
-                .for_each(|reply| _ = reply.send(()))
+            for reply in received {
+                work();
+                _ = reply.send(());
+            }
         });
         requests
     };
@@ -351,6 +354,6 @@ fn main() {
         "tokio_handler" => own_handler(tokio_handler),
         "ctrlc_handler" => own_handler(|it| ctrlc::set_handler(move || _ = it.send(())).unwrap()),
         "free_in_late_destructor" => free_in_late_destructor(),
-        other => panic!("there is no shape `{other}`"),
+        other => (on_device::shape(other).or(on_host::shape(other))).expect("a shape's name")(),
     }
 }

@@ -7,48 +7,56 @@ use libloading::Library;
 #[global_allocator]
 static HEAP: gpu_guard::Heap = gpu_guard::Heap::system();
 
-struct Driver {
-    library: Library,
-    context: u64,
-}
-
-static DRIVER: LazyLock<Option<Driver>> = LazyLock::new(|| {
+/// The driver, and its primary context.
+static DRIVER: LazyLock<Option<(Library, u64)>> = LazyLock::new(|| {
     crate::is_given("device").then(|| {
         // SAFETY: loading the driver runs none of this program's code.
-        let library = unsafe { Library::new("libcuda.so.1") }.unwrap();
-        let (mut driver, mut context) = (
-            Driver {
-                library,
-                context: 0,
-            },
-            0,
+        let (library, mut context) = (unsafe { Library::new("libcuda.so.1") }.unwrap(), 0);
+        assert_eq!(find(&library, "cuInit")(0, 0, 0, 0), 0);
+        assert_eq!(
+            find(&library, "cuDevicePrimaryCtxRetain")(&raw mut context as u64, 0, 0, 0),
+            0
         );
-        driver.call("cuInit", [0; 3]);
-        driver.call("cuDevicePrimaryCtxRetain", [&raw mut context as u64, 0, 0]);
-        driver.context = context;
-        driver
+        (library, context)
     })
 });
 
-impl Driver {
-    fn call(&self, name: &str, [a, b, c]: [u64; 3]) {
-        // SAFETY: each function takes at most three words, in registers, and the pointers are live.
-        let function = unsafe {
-            self.library
-                .get::<extern "C" fn(u64, u64, u64) -> i32>(name)
-        };
-        assert_eq!(function.unwrap()(a, b, c), 0, "{name}");
-    }
+type Function = extern "C" fn(u64, u64, u64, u64) -> i32;
 
-    fn call_in_context(&self, name: &str, arguments: [u64; 3]) {
-        self.call("cuCtxSetCurrent", [self.context, 0, 0]);
-        self.call(name, arguments);
-    }
+fn find(library: &Library, name: &str) -> Function {
+    // SAFETY: each function that is called takes at most four words, in registers.
+    *unsafe { library.get(name) }.unwrap()
 }
 
-/// Starts the driver, if it is used, as a program does before its first step.
-pub fn start() {
-    LazyLock::force(&DRIVER);
+pub fn function(name: &str) -> Function {
+    find(&DRIVER.as_ref().expect("the word `device`").0, name)
+}
+
+/// Calls the driver with live pointers. It is a macro so that the caller's line is blamed.
+#[collapse_debuginfo(yes)]
+macro_rules! driver {
+    ($name:ident($($argument:expr),*)) => {{
+        let [a, b, c, d, ..] = [$($argument as u64,)* 0, 0, 0, 0];
+        assert_eq!(crate::memory::function(stringify!($name))(a, b, c, d), 0, stringify!($name));
+    }};
+}
+
+/// The same for a call that gives a handle through its first parameter.
+#[collapse_debuginfo(yes)]
+macro_rules! create {
+    ($name:ident($($argument:expr),*)) => {{
+        let mut handle = 0u64;
+        driver!($name(&raw mut handle $(, $argument)*));
+        handle
+    }};
+}
+
+/// Starts the driver, if it is used, as a program does before its first step. Says whether it is.
+pub fn start() -> bool {
+    let context = DRIVER.as_ref().map(|it| it.1);
+    context
+        .inspect(|&it| driver!(cuCtxSetCurrent(it)))
+        .is_some()
 }
 
 pub enum Block {
@@ -58,29 +66,18 @@ pub enum Block {
 
 impl Block {
     pub fn new(bytes: usize) -> Self {
-        let mut address = 0;
-        let arguments = [&raw mut address as u64, bytes as u64, 0];
-        let Some(driver) = &*DRIVER else {
-            return Self::Heap(gpu_guard_tests::block!(bytes)); // blame: shape
-        };
-        driver.call("cuCtxSetCurrent", [driver.context, 0, 0]);
-        // SAFETY: this is the function's signature.
-        let allocate = unsafe {
-            driver
-                .library
-                .get::<extern "C" fn(u64, u64, u64) -> i32>("cuMemAllocAsync")
-        };
-        let [pointer, bytes, stream] = arguments;
-        let status = allocate.unwrap()(pointer, bytes, stream); // blame: shape
-        assert_eq!(status, 0);
-        Self::Device(address)
+        match start() {
+            true => Self::Device(create!(cuMemAllocAsync(bytes, 0))), // blame: shape
+            false => Self::Heap(gpu_guard_tests::block!(bytes)),      // blame: shape
+        }
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        if let (Self::Device(address), Some(driver)) = (self, &*DRIVER) {
-            driver.call_in_context("cuMemFreeAsync", [*address, 0, 0]);
+        if let Self::Device(address) = *self {
+            start();
+            driver!(cuMemFreeAsync(address, 0));
         }
     }
 }

@@ -9,6 +9,7 @@ mod adaptive;
 mod blind;
 pub mod calls;
 mod counters;
+mod division;
 pub mod loss;
 mod nodes;
 mod old_blocks;

@@ -17,8 +17,7 @@ pub(super) const MOST_SITES: usize = 500;
 pub(super) struct Chart {
     pub title: String,
     pub about: String,
-    /// Whether it counts graphs rather than bytes.
-    pub counts: bool,
+    pub place: Place,
     pub columns: Vec<Column>,
     /// One for each column, without its stacks.
     pub samples: Vec<Sample>,
@@ -87,11 +86,12 @@ impl Chart {
                 }
             }
         }
-        let is_limited = guard.rules.judges(place.memory) && !place.counts_graphs();
+        let is_limited =
+            guard.rules.judges(place.memory) && !place.counts_objects() && !place.is_remainder();
         Self {
             title: format!("`{}` on {place}{process}", guard.name),
             about: about(guard, all_sites),
-            counts: place.counts_graphs(),
+            place,
             columns: guard.columns.clone(),
             samples,
             bands,
@@ -102,10 +102,14 @@ impl Chart {
         }
     }
 
-    /// The charts with violations come first, and then the largest.
+    /// The charts with violations come first, and then the largest that show blocks.
     pub fn priority(&self) -> impl Ord + use<> {
         let has_violations = self.samples.iter().any(|it| it.violation.is_some());
-        Reverse((has_violations, self.samples.iter().map(|it| it.peak).max()))
+        Reverse((
+            has_violations,
+            !self.place.is_remainder(),
+            self.samples.iter().map(|it| it.peak).max(),
+        ))
     }
 }
 

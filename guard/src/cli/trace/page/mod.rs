@@ -12,7 +12,7 @@ use super::merge::Job;
 use super::process::Process;
 use super::timeline::{Sample, Timeline};
 use crate::cli::output::shorten;
-use crate::model::{Frame, Size, Symbols, Usage, naming_frames};
+use crate::model::{DeviceUsage, Frame, Size, Symbols, Usage, naming_frames};
 use crate::report::ViolationKey;
 use crate::report::text::peak::PeakShare;
 use crate::report::text::{list, plural, site_names};
@@ -114,6 +114,18 @@ impl Page {
             }
         }
 
+        let devices = run.reports().flat_map(|(process, report)| {
+            let (who, guard) = (whose(&process.label()), &report.name);
+            let title = move |it: &DeviceUsage| {
+                label(&format!(
+                    "{who}cuda:{} in step {} of `{guard}`",
+                    it.device, it.step
+                ))
+            };
+            (report.devices.iter()).map(move |it| json!({ "title": title(it), "usage": it }))
+        });
+        let devices: Vec<_> = devices.take(most(MOST_CHARTS)).collect();
+
         let charts = &self.charts[..self.charts.len().min(most(MOST_CHARTS))];
         let mut notes = Vec::new();
         for (all, shown, what) in [
@@ -161,6 +173,7 @@ impl Page {
             "notes": notes,
             "violations": violations.collect::<Vec<_>>(),
             "allowed": allowed,
+            "devices": devices,
             "charts": charts,
             "frames": frames.data,
         })
@@ -235,7 +248,7 @@ fn chart_data<'a>(
     json!({
         "title": shorten(&chart.title, 2 * LONGEST_LABEL),
         "about": chart.about,
-        "counts": chart.counts,
+        "counts": chart.place.counts_objects(),
         "first": chart.columns.iter().map(|column| column.first).collect::<Vec<_>>(),
         "last": chart.columns.iter().map(|column| column.last).collect::<Vec<_>>(),
         "warm": warm.collect::<Vec<_>>(),

@@ -28,7 +28,10 @@ const rounded = (number, digits) => number.toLocaleString("en",
   { minimumFractionDigits: digits, maximumFractionDigits: digits, roundingMode: "halfEven", useGrouping: false });
 
 function size(bytes) {
-  if (chart.counts) return bytes.toLocaleString("en");
+  return chart.counts ? bytes.toLocaleString("en") : inUnits(bytes);
+}
+
+function inUnits(bytes) {
   if (bytes < 0) return "\u2212" + size(-bytes);
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
   let unit = 0;
@@ -251,6 +254,11 @@ byId("notes").append(...data.notes.map(note => html("li", {}, note)));
 byId("violations").append(...data.violations.map(violationRow));
 byId("violations").firstChild?.setAttribute("open", "");
 byId("violations-section").hidden = data.violations.length === 0;
+byId("devices").tBodies[0].append(...data.devices.map(({ title, usage }) => {
+  const parts = [usage.sites, usage.spare_reserve, usage.rest, usage.total].map(it => it === null ? "unknown" : inUnits(it));
+  return html("tr", {}, ...[title, ...parts].map(cell => html("td", {}, cell)));
+}));
+byId("devices-section").hidden = data.devices.length === 0;
 byId("allowed").append(...data.allowed.map(line => html("li", {}, line)));
 byId("allowed-section").hidden = data.allowed.length === 0;
 byId("charts").append(...data.charts.map(({ title, marks }) =>

@@ -134,6 +134,7 @@ impl Replay<'_> {
                 self.send(guard, Event::Watching(&sources))?;
             }
             Record::Rearm { guard } => self.send(guard, Event::Rearmed)?,
+            Record::Devices { guard, devices } => self.send(guard, Event::Measured(&devices))?,
             Record::Begin(begin) => self.begin(begin)?,
             Record::End(end) => self.end(end)?,
             Record::Alloc(alloc) => self.allocate(alloc)?,
@@ -235,7 +236,7 @@ impl Replay<'_> {
         };
         // The default of the recorded rule gives way to that of the rule that judges now.
         let threshold = Some(Size::bytes(record.threshold)).filter(|&threshold| {
-            !matches!(record.rule, Word::Known(rule) if Rules::default_threshold(rule) == threshold)
+            record.is_threshold_written || !matches!(record.rule, Word::Known(rule) if Rules::default_threshold(rule) == threshold)
         });
         let rule = given.rule.or_else(|| self.gaps.needed(record.rule));
         let known = |kinds: Vec<_>| {
@@ -312,6 +313,7 @@ impl Replay<'_> {
                 place: self.gaps.needed(reading.place)?,
                 used: reading.used.into(),
                 transient: reading.transient.map(Size::bytes),
+                most_transient: reading.most_transient.map(Size::bytes),
                 allowed: reading.allowed.into(),
             })
         });
