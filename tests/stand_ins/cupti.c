@@ -32,8 +32,11 @@ static void notify(int domain, uint32_t id, const void *data) {
 }
 
 static void on_call(uint32_t id, Call *call) {
-    if (id == CONTEXT_ENDS) notify(RESOURCE, 2, &call->context);
-    else notify(DRIVER_API, id, call);
+    if (id != CONTEXT_ENDS) return notify(DRIVER_API, id, call);
+    notify(RESOURCE, 2, &call->context);
+    // CUPTI never frees what it has taken for a context.
+    static void *volatile kept;
+    kept = malloc(14 << 20);
 }
 
 static int subscribe(Subscriber **handle, Callback callback, int allows_others) {

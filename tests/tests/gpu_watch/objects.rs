@@ -52,8 +52,8 @@ fn the_events_of_small_slices_fail_no_check() {
 fn a_kept_cudarc_stream_or_event_blames_the_users_line() {
     let (device, mut streams, mut events) = (Device::new(), Vec::new(), Vec::new());
     let report = train(Rule::NoLeak, 100, |_| {
-        streams.push(device.context.new_stream().unwrap())
-    }); // blame: stream
+        streams.push(device.context.new_stream().unwrap()); // blame: stream
+    });
     assert_eq!(only_place(&report).layer, Layer::Streams);
     assert_blames(&report.violations[0], "stream");
     let report = train(Rule::NoLeak, 100, |_| {

@@ -83,7 +83,8 @@ impl Sampling {
         );
         // Every other reading is enough for a verdict.
         let need = match due.is_multiple_of(2 * stride) {
-            true => Need::Urgent,
+            true if step < READINGS => Need::ShortRun,
+            true => Need::LongRun,
             false => Need::Optional,
         };
         if !self.is_judging {

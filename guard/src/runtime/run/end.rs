@@ -37,7 +37,7 @@ pub(crate) fn end(guard: &Arc<LiveGuard>, audience: Audience) -> Option<(Report,
     let leaks = verdict::report(guard, alarms.unwrap_or_default(), Moment::End);
     survey(guard);
     if audience == Audience::Reader {
-        let devices = remainders::measure_devices(Need::Urgent).devices;
+        let devices = remainders::measure_devices(Need::ShortRun).devices;
         (!devices.is_empty()).then(|| guard.feed().send(Event::Measured(&devices)));
     }
     let report = guard.finish(audience, &ProgramSymbols)?;

@@ -89,8 +89,11 @@ pub(super) unsafe extern "system" fn callback(
     data: *const c_void,
 ) {
     if domain == cupti::RESOURCE {
-        // SAFETY: the data of a context's end starts with its handle.
-        if let Some(&context) = unsafe { data.cast::<Handle>().as_ref() } {
+        process::remainders::note_context();
+        // SAFETY: the data starts with the context's handle.
+        if let (cupti::CONTEXT_ENDS, Some(&context)) =
+            (id, unsafe { data.cast::<Handle>().as_ref() })
+        {
             process::catch_own_panic(|| observe::context_ends(context));
         }
         return;

@@ -14,9 +14,10 @@ use super::cuda::{Driver, Handle, Status};
 /// A `CUpti_CallbackDomain`.
 pub(crate) type Domain = c_int;
 pub(crate) const DRIVER_API: Domain = 1;
-/// Only the start of a context's destruction is subscribed to. Its data starts with the context.
+/// Only the start and the end of a context are subscribed to. Their data starts with the context.
 pub(crate) const RESOURCE: Domain = 3;
-const CONTEXT_ENDS: CallbackId = 2;
+const CONTEXT_STARTS: CallbackId = 1;
+pub(crate) const CONTEXT_ENDS: CallbackId = 2;
 /// CUPTI's reports on itself. Only fatal errors are subscribed to.
 pub(crate) const STATE: Domain = 6;
 const FATAL_ERROR: CallbackId = 1;
@@ -227,6 +228,7 @@ impl Cupti {
         let enable = |domain, id| unsafe { (self.enable)(1, subscriber, domain, id) };
         // An older CUPTI refuses the callbacks that are newer than it, and still gives the others.
         enable(STATE, FATAL_ERROR);
+        enable(RESOURCE, CONTEXT_STARTS);
         enable(RESOURCE, CONTEXT_ENDS);
         let codes: Vec<Code> = calls.iter().map(|&id| enable(DRIVER_API, id)).collect();
         if let Some(&code) = codes.first().filter(|_| !codes.contains(&0)) {

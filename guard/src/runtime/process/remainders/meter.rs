@@ -1,7 +1,7 @@
 //! Reads the remainders, within a share of the time, and keeps what `allow` has added to each.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -20,8 +20,8 @@ struct Meter {
     /// The size of each `allow_up_to`.
     limits: BTreeMap<Arc<str>, Size>,
     devices: Devices,
-    /// The time that slow readings have taken, for each need.
-    spent: [Duration; 2],
+    /// The time that each slow source has taken, for each need.
+    spent: BTreeMap<(Slow, Need), Duration>,
     /// The most that the guard's own small blocks have held at a reading.
     most_own: SignedBytes,
 }
@@ -51,20 +51,36 @@ pub(crate) struct Measurement {
     pub unseen: Vec<Layer>,
 }
 
-/// How much time the slow readings may take.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Whether a context has started or ended since `malloc` was last read.
+static HAVE_CONTEXTS_CHANGED: AtomicBool = AtomicBool::new(false);
+
+/// CUPTI takes megabytes from `malloc` for each context and never frees them, which is not the program's leak.
+pub(crate) fn note_context() {
+    HAVE_CONTEXTS_CHANGED.store(true, Relaxed);
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Slow {
+    Devices,
+    Malloc,
+}
+
+/// What a reading is for, which decides how much time all such readings of a slow source may take.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Need {
-    /// A verdict rests on this reading.
-    Urgent,
     Optional,
+    /// A verdict on a short run rests on it, but a program can have thousands of those.
+    ShortRun,
+    /// A verdict rests on it, and such readings get ever rarer.
+    LongRun,
 }
 
 impl Need {
-    /// The time for all such readings, once the process has been judged for so long.
     fn share(self, elapsed: Duration) -> Duration {
         match self {
-            Self::Urgent => Duration::from_secs(2) + elapsed / 200,
-            Self::Optional => Duration::from_millis(100) + elapsed / 400,
+            Self::Optional => Duration::from_millis(100) + elapsed / 500,
+            Self::ShortRun => Duration::from_secs(1) + elapsed / 500,
+            Self::LongRun => Duration::MAX,
         }
     }
 }
@@ -81,7 +97,7 @@ pub(crate) fn add_judge() {
     open_allows::leave_this_threads();
     if JUDGES.fetch_add(1, Relaxed) == 0 {
         with_meter(|meter| {
-            let spent = meter.spent;
+            let spent = std::mem::take(&mut meter.spent);
             *meter = Meter {
                 spent,
                 ..Meter::default()
@@ -111,7 +127,9 @@ pub(crate) fn measure(need: Need) -> Measurement {
 pub(crate) fn measure_devices(need: Need) -> Measurement {
     with_meter(|meter| {
         let mut found = Measurement::default();
-        meter.slowly(need, |meter| _ = meter.read_devices(&mut found));
+        meter.slowly((Slow::Devices, need), |meter| {
+            _ = meter.read_devices(&mut found)
+        });
         found
     })
 }
@@ -145,11 +163,14 @@ impl Meter {
         remainders
     }
 
-    fn slowly(&mut self, need: Need, work: impl FnOnce(&mut Self)) {
-        let start = Instant::now();
-        if self.spent[need as usize] < need.share(start - METER.0) {
+    fn slowly(&mut self, reading: (Slow, Need), work: impl FnOnce(&mut Self)) {
+        let (start, spent) = (
+            Instant::now(),
+            self.spent.get(&reading).copied().unwrap_or_default(),
+        );
+        if spent < reading.1.share(start - METER.0) {
             work(self);
-            self.spent[need as usize] += start.elapsed();
+            self.spent.insert(reading, spent + start.elapsed());
         }
     }
 
@@ -168,8 +189,10 @@ impl Meter {
                 it.small + it.own - self.most_own,
             )
         }));
-        self.slowly(need, |meter| {
-            readings.extend(meter.read_devices(&mut found));
+        self.slowly((Slow::Devices, need), |meter| {
+            readings.extend(meter.read_devices(&mut found))
+        });
+        self.slowly((Slow::Malloc, need), |_| {
             match heap.map(|_| *MALLOC.get_or_init(Malloc::find)) {
                 Some(Some(malloc)) => readings.extend(
                     malloc
@@ -188,6 +211,9 @@ impl Meter {
                 first: bytes,
                 exempt: Exempt::No,
             });
+            if place.layer == Layer::Malloc && HAVE_CONTEXTS_CHANGED.swap(false, Relaxed) {
+                level.exempt = Exempt::Fully;
+            }
             match level.exempt {
                 Exempt::No => {}
                 Exempt::UpToLimit if bytes - level.first > limit => {}

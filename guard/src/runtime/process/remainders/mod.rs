@@ -13,5 +13,6 @@ mod open_allows;
 pub(crate) use allowing::Allowing;
 pub(crate) use devices::note_unpooled;
 pub(crate) use meter::{
-    Measurement, Need, add_judge, for_the_program, measure, measure_devices, remove_judge,
+    Measurement, Need, add_judge, for_the_program, measure, measure_devices, note_context,
+    remove_judge,
 };
