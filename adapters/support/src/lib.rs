@@ -43,3 +43,20 @@ pub fn live(report: &Report, place: &str) -> Size {
         .unwrap_or_else(|| panic!("no {place} in {report}"))
         .live
 }
+
+/// Runs a test in a process of its own, with keepers off, so that its guards judge the remainders.
+#[track_caller]
+pub fn alone(body: impl FnOnce()) {
+    let ran = child::in_child(&[child::AS_UNDER_NEXTEST], body);
+    assert!(ran.succeeded(), "{}", ran.stderr);
+}
+
+/// Checks that a run's one violation is a leak in a remainder, and that it names the framework's adapter.
+#[track_caller]
+pub fn assert_asks_for_adapter(report: &Report, framework: &str) {
+    let [leak] = &report.violations[..] else {
+        panic!("{report}")
+    };
+    let advice = format!("add the adapter `gpu-guard-{framework}`");
+    verdict::assert_says(leak, &["a step leaks in", &advice]);
+}

@@ -1,0 +1,47 @@
+//! wgpu beside `Heap`, which sees its memory only as a remainder.
+
+#[path = "../examples/frames/scene.rs"]
+mod scene;
+
+use gpu_guard::{Report, Rule};
+use support::verdict::*;
+use support::{alone, assert_asks_for_adapter, judge};
+
+#[global_allocator]
+static HEAP: gpu_guard::Heap = gpu_guard::Heap::system();
+
+fn draw(has_adapter: bool, keeps: bool) -> Report {
+    let (device, _queue) = scene::open();
+    let _watch = has_adapter.then(|| gpu_guard_wgpu::watch(&device));
+    let (scene, target) = (
+        scene::Scene::new(&device),
+        device.create_texture(&scene::target(64)),
+    );
+    let (history, mut kept) = (
+        scene::buffer("history", 256 << 10, wgpu::BufferUsages::STORAGE),
+        Vec::new(),
+    );
+    judge(Rule::NoLeak, 300, |frame| {
+        scene.frame(frame, &target);
+        let buffer = device.create_buffer(&history); // blame: history
+        kept.extend(keeps.then_some(buffer));
+    })
+}
+
+#[test]
+fn kept_buffers_fail_without_the_adapter_and_the_report_names_it() {
+    alone(|| {
+        assert_silent(&draw(false, false));
+        assert_asks_for_adapter(&draw(false, true), "wgpu");
+    });
+}
+
+#[test]
+fn with_the_adapter_they_are_one_report_at_their_line() {
+    alone(|| {
+        assert_silent(&draw(true, false));
+        let report = draw(true, true);
+        assert_eq!(report.violations.len(), 1, "{report}");
+        assert_blames(&report.violations[0], "history");
+    });
+}
