@@ -107,11 +107,16 @@ static int give(word address) {
     return SET(&block->address, 0);
 }
 
-word stand_in_bytes(int device) {
-    pthread_mutex_lock(&state);
+static word bytes_on(int device) {
     word bytes = CONTEXT_SIZE + pools[device].reserved;
     for (Block *block = blocks; block < blocks + MOST_BLOCKS; block++)
         if (block->address && block->device == device && !block->is_pooled) bytes += block->size;
+    return bytes;
+}
+
+word stand_in_bytes(int device) {
+    pthread_mutex_lock(&state);
+    word bytes = bytes_on(device);
     pthread_mutex_unlock(&state);
     return bytes;
 }
@@ -128,7 +133,7 @@ int cuCtxPushCurrent_v2(word context) QUERY(SET(&contexts[++depth], context))
 int cuCtxPopCurrent_v2(word *context) QUERY(SET(context, contexts[depth--]))
 int cuCtxGetDevice(int *device) QUERY(contexts[depth] ? SET(device, current()) : INVALID)
 int cuCtxSynchronize(void) QUERY(pools[current()].keeps ? 0 : SET(&pools[current()].reserved, pools[current()].used))
-int cuMemGetInfo_v2(word *free, word *total) QUERY((*total = DEVICE_SIZE, SET(free, DEVICE_SIZE - pools[current()].reserved)))
+int cuMemGetInfo_v2(word *free, word *total) QUERY((*total = DEVICE_SIZE, SET(free, DEVICE_SIZE + CONTEXT_SIZE - bytes_on(current()))))
 int cuDeviceGetUuid(char *uuid, int device) QUERY((memset(uuid, 0, 16), SET(&uuid[15], device)))
 int cuStreamGetCtx(word stream, word *context) QUERY(SET(context, device_of(stream) + 1))
 

@@ -113,6 +113,7 @@ test! {
     fn what_a_c_library_keeps_fails() {
         assert_healthy("c_tensors");
         assert_healthy("allowed_c_tensors");
+        assert_caught("c_arena", 101, &["KiB a step leaks in C libraries' `malloc`"]);
         let ran = assert_fails("c_tensors", &[], &["a step leaks in C libraries' `malloc`", "heaptrack"]);
         assert!((245.0..270.0).contains(&rate(&ran)), "{}", ran.stderr);
     }

@@ -91,9 +91,8 @@ pub(super) unsafe extern "system" fn callback(
     if domain == cupti::RESOURCE {
         process::remainders::note_context();
         // SAFETY: the data starts with the context's handle.
-        if let (cupti::CONTEXT_ENDS, Some(&context)) =
-            (id, unsafe { data.cast::<Handle>().as_ref() })
-        {
+        let context = unsafe { data.cast::<Handle>().as_ref() };
+        if let (cupti::CONTEXT_ENDS, Some(&context)) = (id, context) {
             process::catch_own_panic(|| observe::context_ends(context));
         }
         return;

@@ -9,11 +9,11 @@ use std::time::Duration;
 /// So many events take the guard about 0.2% of a second.
 const EVENTS_A_SECOND: f64 = 1500.0;
 
-/// What a program starts with, and the most that it can save up or owe.
-const MOST_CREDIT: f64 = 20_000.0;
+/// What a program starts with, and the most that it can save up.
+const MOST_CREDIT: f64 = 8000.0;
 
-/// The watch resumes with this much.
-const CREDIT_TO_RESUME: f64 = 4000.0;
+/// Watching adds about a quarter to a candle step, so a pause this long keeps the mean near 0.2%.
+const PAUSE: u64 = 128 * LEAST_STEPS;
 
 /// A stretch lasts at least this many steps, since results that are held over show in its first few.
 const LEAST_STEPS: u64 = 8;
@@ -23,6 +23,7 @@ pub(super) struct Pace {
     credit: f64,
     /// `None` during a pause.
     stretch: Option<Stretch>,
+    paused_steps: u64,
 }
 
 #[derive(Default)]
@@ -38,24 +39,26 @@ impl Pace {
         Self {
             credit: MOST_CREDIT,
             stretch: Some(Stretch::default()),
+            paused_steps: 0,
         }
     }
 
     /// Takes a step that lasted for `time`, and says whether events are now to be watched, if that has changed.
     pub fn step_ended(&mut self, time: Duration, (made, live): (u64, u64)) -> Option<bool> {
-        let earned = time.as_secs_f64() * EVENTS_A_SECOND;
-        self.credit = (self.credit + earned - made as f64).clamp(-MOST_CREDIT, MOST_CREDIT);
         let Some(stretch) = &mut self.stretch else {
-            self.stretch = (self.credit >= CREDIT_TO_RESUME).then(Stretch::default);
+            self.paused_steps = (self.paused_steps + 1) % PAUSE;
+            self.stretch = (self.paused_steps == 0).then(Stretch::default);
             return self.stretch.is_some().then_some(true);
         };
+        let earned = time.as_secs_f64() * EVENTS_A_SECOND;
+        self.credit = (self.credit + earned - made as f64).clamp(0.0, MOST_CREDIT);
         stretch.steps += 1;
         if live > stretch.most_live {
             (stretch.most_live, stretch.step_of_most) = (live, stretch.steps);
         }
         let is_needed = stretch.steps < LEAST_STEPS || 2 * stretch.step_of_most > stretch.steps;
         self.stretch
-            .take_if(|_| self.credit < 0.0 && !is_needed)
+            .take_if(|_| self.credit == 0.0 && !is_needed)
             .map(|_| false)
     }
 }
@@ -88,7 +91,7 @@ mod tests {
 
     #[test]
     fn the_watch_stays_on_while_their_number_rises() {
-        assert!(!watched(552, |step| u64::from(step % 10 == 0)).contains(&false));
+        assert!(!watched(552, |step| u64::from(step % 5 == 0)).contains(&false));
         assert!(!watched(552, |step| u64::from(step >= 5000))[7000..].contains(&false));
     }
 }

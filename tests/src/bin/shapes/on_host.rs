@@ -14,6 +14,7 @@ pub fn shape(name: &str) -> Option<fn()> {
     Some(match name {
         "c_tensors" => || repeat(500, c_tensor),
         "allowed_c_tensors" => || repeat(500, |_| gpu_guard::allow("model", || _ = calloc())),
+        "c_arena" => c_arena,
         "embeddings" => embeddings,
         "bounded_embeddings" => bounded_embeddings,
         "kept_handles" => kept_handles,
@@ -49,6 +50,23 @@ fn c_tensor(_: usize) {
         // SAFETY: nothing else has the block.
         unsafe { libc::free(tensor) };
     }
+}
+
+/// A library takes its outputs from an arena, to which it adds regions that double. Cured, it soon has enough.
+fn c_arena() {
+    let (mut room, mut region) = (0, 1 << 20);
+    repeat(300, |step| {
+        if room == 0 {
+            // SAFETY: it takes any size.
+            black_box(unsafe { libc::malloc(region) });
+            (room, region) = (region, 2 * region);
+        }
+        room -= if is_given("leak") || step < 64 {
+            128 << 10
+        } else {
+            0
+        };
+    });
 }
 
 fn embeddings() {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use super::frameworks;
 use crate::model::frameworks::Fact;
-use crate::model::{Block, DeviceTotals, Layer, Memory, Ordinal, Place, SignedBytes, Size, signed};
+use crate::model::{
+    Block, DeviceTotals, Layer, Memory, Ordinal, Place, SignedBytes, Size, signed, size,
+};
 use crate::sys::cuda::{self, Counter, Driver};
 use crate::sys::lock::Lock;
 use crate::sys::nvml;
@@ -35,6 +37,8 @@ struct Device {
     /// The pool's high mark at the first reading, which is older than the guards, and its greatest use since.
     old_mark: Size,
     greatest_use: Size,
+    /// The card's free memory with all that is known added back, and the remainder, when NVML was last asked.
+    latest: Option<(SignedBytes, SignedBytes)>,
 }
 
 impl Devices {
@@ -77,6 +81,7 @@ impl Devices {
             uuid: driver.uuid(ordinal),
             old_mark: mark,
             greatest_use: used,
+            latest: None,
         });
         let mark = Some(mark).filter(|&it| it != device.old_mark);
         device.greatest_use = device.greatest_use.max(mark.unwrap_or(used));
@@ -88,17 +93,25 @@ impl Devices {
             ));
         }
 
-        let process = (device.uuid.as_deref()).and_then(|uuid| nvml::own_memory(Some(uuid)));
+        // NVML takes up to a millisecond. The driver says in microseconds whether anything else has changed.
+        let known_bytes = signed(reserved) + unpooled;
+        let is_current = driver.current_device() == Some(ordinal);
+        let free = is_current
+            .then(|| driver.memory())
+            .flatten()
+            .map(|it| signed(it.free) + known_bytes);
+        let unchanged = device.latest.filter(|it| Some(it.0) == free).map(|it| it.1);
+        let remainder = unchanged.or_else(|| {
+            Some(signed(nvml::own_memory(Some(device.uuid.as_deref()?))?) - known_bytes)
+        });
+        // If another thread has allocated meanwhile, the numbers do not belong together.
         let ([reserved_after, ..], unpooled_after) = known();
-        match process {
-            None => {}
-            // Another thread has allocated meanwhile, so the numbers do not belong together.
-            Some(_) if (reserved_after, unpooled_after) != (reserved, unpooled) => return,
-            Some(all) => remainders.push((
-                place.at(Layer::Remainder),
-                signed(all - reserved) - unpooled,
-            )),
+        if remainder.is_some() && (reserved_after, unpooled_after) != (reserved, unpooled) {
+            return;
         }
+        device.latest = free.zip(remainder);
+        remainders.extend(remainder.map(|it| (place.at(Layer::Remainder), it)));
+        let process = remainder.map(|it| size(it + known_bytes));
         found.push(DeviceTotals {
             device: ordinal,
             process,
