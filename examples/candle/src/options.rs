@@ -30,6 +30,8 @@ WORKLOAD: a tiny model, most from candle-transformers, under `no_leak`
   chat                 a chat server with 8 sessions; --bug abandoned|cancelled|metrics
   busy-chat            the same with 64 sessions
   fine-tune            epochs, validation and checkpoints; --bug first-loss|validation-loss|metric
+  llama                one generation, a token a step; --bug logits|kv-cache
+  llama-server         a request a step; --bug logits|kv-cache|abandoned
   quantized            a server on quantized_llama, whose mask cache grows
   keep                 training that keeps each loss; --bug vec|hash-map|btree-map|nested|closure|
                        channel|static|thread|sum|hidden|forget|cycle

@@ -31,6 +31,18 @@ pub const PATTERNS: &[Pattern] = &[
     ("cache flushed when full", flushed),
     ("continuous batching", continuous_batching),
     ("adapters loaded on demand", adapters),
+    ("rollouts cleared at each update", rollouts),
+    ("target network copied at times", target_network),
+    ("best few checkpoints", best_checkpoints),
+    ("beams that share prefixes", beams),
+    ("resolution raised in stages", stages),
+    ("shuffle buffer of each epoch", shuffle_buffer),
+    ("connections of long-tailed life", connections),
+    ("log merged into a bounded one", merged_log),
+    ("full queue of varied sizes", varied_queue),
+    ("sessions that still lengthen", lengthening),
+    ("busy queue that keeps up", busy_queue),
+    ("block whose size wanders", wandering),
 ];
 
 fn held_over(site: &mut Site) {
@@ -304,5 +316,148 @@ fn adapters(site: &mut Site) {
         for _ in 0..4 {
             site.alloc(step, site.unit);
         }
+    }
+}
+
+fn rollouts(site: &mut Site) {
+    let (horizon, mut held) = (site.share_of_run(0.03, 0.2), Vec::new());
+    for step in site.each_step() {
+        held.push(site.alloc_any(step));
+        if step % horizon == 0 {
+            site.free(step + 1, held.drain(..));
+        }
+    }
+}
+
+fn target_network(site: &mut Site) {
+    let (interval, mut layers) = (site.share_of_run(0.05, 0.3), [None; 6]);
+    for step in site.each_step().filter(|step| step % interval == 0) {
+        for (slot, width) in layers.iter_mut().zip(1..) {
+            site.replace(step, slot, width * site.unit);
+        }
+    }
+}
+
+fn best_checkpoints(site: &mut Site) {
+    let (interval, most, mut best) = (
+        site.share_of_run(0.02, 0.1),
+        site.rng.usize(2..=5),
+        Vec::new(),
+    );
+    for step in site.each_step().filter(|step| step % interval == 0) {
+        let loss = site.between(1.0, 1.5) / (step as f64).sqrt();
+        best.push((loss, site.alloc(step, site.unit)));
+        best.sort_by(|a, b| a.0.total_cmp(&b.0));
+        site.free(step, best.drain(most.min(best.len())..).map(|it| it.1));
+    }
+}
+
+/// Each token adds a block to each beam. Most beams die young, and the rest with the request.
+fn beams(site: &mut Site) {
+    let mut end = 0;
+    for step in site.each_step() {
+        if step > end {
+            end = step + site.share_of_run(0.02, 0.15);
+        }
+        for beam in 0..4 {
+            let life = if beam == 0 {
+                u64::MAX
+            } else {
+                site.rng.u64(1..4)
+            };
+            let block = site.alloc(step, site.unit);
+            site.free(step.saturating_add(life).min(end + 1), [block]);
+        }
+    }
+}
+
+fn stages(site: &mut Site) {
+    let (length, mut batch) = (site.share_of_run(0.1, 0.23), None);
+    for step in site.each_step() {
+        site.replace(step, &mut batch, site.unit << (step / length).min(3));
+    }
+}
+
+fn shuffle_buffer(site: &mut Site) {
+    let (epoch, mut held) = (site.share_of_run(0.15, 0.5), Vec::new());
+    for step in site.each_step() {
+        held.push(site.alloc_any(step));
+        if step % epoch == 0 {
+            site.free(step + 1, held.drain(..));
+        } else if held.len() as u64 > epoch / 3 {
+            let drawn = held.swap_remove(site.rng.usize(..held.len()));
+            site.free(step + 1, [drawn]);
+        }
+    }
+}
+
+fn connections(site: &mut Site) {
+    let usual = site.share_of_run(0.01, 0.03) as f64;
+    for step in site.each_step() {
+        let life = (usual * site.long_tail().min(20.0)) as u64;
+        let block = site.alloc_any(step);
+        site.free(step + life, [block]);
+    }
+}
+
+fn merged_log(site: &mut Site) {
+    let (most, mut parts, mut merged) = (site.share_of_run(0.1, 0.5), Vec::new(), None);
+    for step in site.each_step() {
+        parts.push(site.alloc(step, site.unit));
+        if parts.len() == 4 {
+            site.free(step + 1, parts.drain(..));
+            site.replace(step, &mut merged, site.unit * step.min(most));
+        }
+    }
+}
+
+/// Its sizes vary a hundredfold. It is full from the start, or fills an entry a step.
+fn varied_queue(site: &mut Site) {
+    let capacity = site.share_of_run(0.2, 0.7).min(200);
+    let at_first = if site.rng.bool() { capacity } else { 0 };
+    let mut queue = VecDeque::new();
+    for step in (0..at_first).map(|_| 1).chain(site.each_step()) {
+        let size = site.spread(100.0);
+        queue.push_back(site.alloc(step, size));
+        if queue.len() as u64 > capacity {
+            site.free(step, queue.pop_front());
+        }
+    }
+}
+
+/// A session starts afresh after a dozen turns at most, but there are so many that few get that far.
+fn lengthening(site: &mut Site) {
+    let mut sessions = vec![(None, 0); site.share_of_run(0.2, 0.3) as usize];
+    let most_turns = site.rng.u64(6..=12);
+    for step in site.each_step() {
+        let index = site.rng.usize(..sessions.len());
+        let (cache, size) = &mut sessions[index];
+        if *size >= most_turns * site.unit {
+            *size = 0;
+        }
+        *size += site.rng.u64(site.unit..2 * site.unit);
+        site.replace(step, cache, *size);
+    }
+}
+
+/// It is fed at random, at 60% to 90% of the rate at which it can be drained.
+fn busy_queue(site: &mut Site) {
+    let (load, mut queue) = (site.between(0.6, 0.9), VecDeque::new());
+    for step in site.each_step() {
+        site.free(step, queue.pop_front());
+        for _ in 0..4 {
+            if site.chance(load / 4.0) {
+                queue.push_back(site.alloc_any(step));
+            }
+        }
+    }
+}
+
+/// Each step multiplies its size by a noisy factor, which pulls it back towards the usual.
+fn wandering(site: &mut Site) {
+    let (memory, mut factor, mut block) = (site.share_of_run(0.02, 0.2) as f64, 1f64, None);
+    for step in site.each_step() {
+        factor = factor.powf(1.0 - 1.0 / memory) * (site.between(-1.0, 1.0) / memory.sqrt()).exp();
+        site.replace(step, &mut block, (factor * site.unit as f64) as u64);
     }
 }

@@ -1,6 +1,6 @@
 //! Families that gain for as long as they run.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
 use super::Pattern;
 use super::site::{Buffer, Site};
@@ -24,6 +24,20 @@ pub const PATTERNS: &[Pattern] = &[
     ("leak that speeds up", speeds_up),
     ("two Vecs from one line", two_vecs),
     ("epochs of uneven length", uneven_epochs),
+    ("a snapshot at each interval", snapshots),
+    ("a handle for each reconnect", reconnects),
+    ("cache keyed by a timestamp", unique_keys),
+    ("retries that keep an attempt", retries),
+    ("segments merged, never dropped", segments),
+    ("a leak in the daytime only", daytime),
+    ("prompt cache with a long tail", prompts),
+    ("history joined every few steps", joined),
+    ("leak beside preloaded batches", beside_preloaded),
+    ("several leaks in each epoch", several_an_epoch),
+    ("block times a noisy factor", noisy_factor),
+    ("seven short bursts", seven_bursts),
+    ("queue fed a little too fast", overfed_queue),
+    ("cache by shape that misses", missing_shapes),
 ];
 
 fn every_step(site: &mut Site) {
@@ -98,6 +112,11 @@ fn outgrown(site: &mut Site) {
 
 fn slow_queue(site: &mut Site) {
     let surplus = site.between(0.3, 0.8);
+    queue_with_surplus(site, surplus);
+}
+
+/// One entry leaves in each step and one arrives. `surplus` is the chance of a second.
+fn queue_with_surplus(site: &mut Site, surplus: f64) {
     let mut queue = VecDeque::new();
     for step in site.each_step() {
         for _ in 0..1 + u32::from(site.chance(surplus)) {
@@ -205,5 +224,156 @@ fn uneven_epochs(site: &mut Site) {
     while step <= site.steps {
         site.alloc(step, site.unit);
         step += (epoch * site.between(0.8, 1.2)).round() as u64;
+    }
+}
+
+fn snapshots(site: &mut Site) {
+    let interval = site.share_of_run(0.02, 0.15);
+    for step in site.each_step().filter(|step| step % interval == 0) {
+        (1..=6).for_each(|width| _ = site.alloc(step, width * site.unit));
+    }
+}
+
+/// The present connection is live, and each earlier one was to be closed.
+fn reconnects(site: &mut Site) {
+    let chance = site.between(12.0, 30.0) / site.steps as f64;
+    for step in site.each_step() {
+        if step == 1 || site.chance(chance) {
+            site.alloc(step, site.unit);
+        }
+    }
+}
+
+/// Its other keys are few, and are soon all there.
+fn unique_keys(site: &mut Site) {
+    let (share, mut cache) = (site.between(0.2, 0.6), HashMap::new());
+    for step in site.each_step() {
+        let key = if site.chance(share) {
+            100 + step
+        } else {
+            site.popular_key(12)
+        };
+        cache.entry(key).or_insert_with(|| site.alloc_any(step));
+    }
+}
+
+fn retries(site: &mut Site) {
+    let failing = site.between(0.12, 0.3);
+    for step in site.each_step() {
+        while site.chance(failing) {
+            site.alloc_any(step);
+        }
+        let attempt = site.alloc_any(step);
+        site.free(step + 1, [attempt]);
+    }
+}
+
+/// Two segments of one size become one of twice the size, as in a log-structured store.
+fn segments(site: &mut Site) {
+    let mut held = Vec::new();
+    for step in site.each_step() {
+        let mut size = site.unit;
+        while let Some((_, block)) = held.pop_if(|(last, _)| *last == size) {
+            site.free(step, [block]);
+            size *= 2;
+        }
+        held.push((size, site.alloc(step, size)));
+    }
+}
+
+fn daytime(site: &mut Site) {
+    let day = site.share_of_run(0.1, 0.3);
+    for step in site.each_step().filter(|step| step % day < day / 2) {
+        site.alloc_any(step);
+    }
+}
+
+/// Two requests in three repeat a recent prompt, and nothing is evicted.
+fn prompts(site: &mut Site) {
+    let mut recent = VecDeque::new();
+    for step in site.each_step() {
+        if recent.len() < 3 || site.chance(1.0 / 3.0) {
+            let size = (site.unit as f64 * site.long_tail()) as u64;
+            recent.push_back(site.alloc(step, size));
+        }
+    }
+}
+
+fn joined(site: &mut Site) {
+    let (interval, mut history, mut length) = (site.share_of_run(0.02, 0.06), None, 0);
+    for step in site.each_step().filter(|step| step % interval == 0) {
+        length += site.rng.u64(site.unit / 2..=2 * site.unit);
+        site.replace(step, &mut history, length);
+    }
+}
+
+/// Each step frees one of the batches that the first loaded, and keeps several blocks of that size.
+fn beside_preloaded(site: &mut Site) {
+    let kept = site.rng.u32(2..=4);
+    for step in site.each_step() {
+        let batch = site.alloc(1, site.unit);
+        site.free(step, [batch]);
+        (0..kept).for_each(|_| _ = site.alloc(step, site.unit));
+    }
+}
+
+/// Each of 4 to 6 epochs keeps a block at its first batch, and at one or two others.
+fn several_an_epoch(site: &mut Site) {
+    let epoch = site.steps / site.rng.u64(4..=6);
+    let mut batches = vec![0];
+    batches.extend((0..site.rng.u32(1..=2)).map(|_| site.rng.u64(1..epoch)));
+    for step in site.each_step() {
+        if batches.contains(&((step - 1) % epoch)) {
+            site.alloc_any(step);
+        }
+    }
+}
+
+/// It rises twelvefold over the run, by factors that are often less than 1.
+fn noisy_factor(site: &mut Site) {
+    let (steps, mut block) = (site.steps as f64, None);
+    let noise = site.between(0.3, 1.2) / steps.sqrt();
+    let shocks = Vec::from_iter(site.each_step().map(|_| site.between(-noise, noise)));
+    let drift = (12f64.ln() - shocks.iter().sum::<f64>()) / steps;
+    let mut size = site.unit as f64;
+    for (step, shock) in site.each_step().zip(shocks) {
+        size *= (drift + shock).exp();
+        site.replace(step, &mut block, size as u64);
+    }
+}
+
+/// A burst comes anywhere in each seventh of the run. At other times a block lasts a step, or less.
+fn seven_bursts(site: &mut Site) {
+    let (stretch, is_held_over) = (site.steps / 7, site.rng.bool());
+    let mut failing = 0..0;
+    for step in site.each_step() {
+        if step % stretch == 1 && step < 7 * stretch {
+            let length = site.share_of_run(0.002, 0.01);
+            let start = step + site.rng.u64(..stretch - length);
+            failing = start..start + length;
+        }
+        if failing.contains(&step) {
+            site.alloc_any(step);
+        } else if is_held_over {
+            let block = site.alloc_any(step);
+            site.free(step + 1, [block]);
+        }
+    }
+}
+
+/// It is fed at random, 15% to 50% faster than it is drained.
+fn overfed_queue(site: &mut Site) {
+    let surplus = site.between(0.15, 0.5);
+    queue_with_surplus(site, surplus);
+}
+
+/// Its few common shapes come early, and a steady share of the steps bring a new one.
+fn missing_shapes(site: &mut Site) {
+    let (misses, common) = (site.between(0.15, 0.5), site.share_of_run(0.0, 0.1));
+    for step in site.each_step() {
+        if step <= common || site.chance(misses) {
+            let size = site.spread(64.0);
+            site.alloc(step, size);
+        }
     }
 }

@@ -88,6 +88,11 @@ impl Site {
         (1.0 - self.rng.f64()).powf(-0.5).min(64.0)
     }
 
+    /// A size of up to one unit, or up to `factor` times less. Each order of magnitude is as likely.
+    pub fn spread(&mut self, factor: f64) -> u64 {
+        (self.unit as f64 / factor.powf(self.rng.f64())) as u64
+    }
+
     /// One of `keys` keys, of which the low ones are much the likeliest.
     pub fn popular_key(&mut self, keys: u64) -> u64 {
         ((keys + 1) as f64).powf(self.rng.f64()) as u64

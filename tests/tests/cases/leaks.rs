@@ -30,7 +30,7 @@ const FIRST_LOOK: u64 = 1024;
 
 /// The one leak that `run` panics with, which must be at the marked line and of about this rate.
 #[track_caller]
-fn leak_of<R>(mark: &str, bytes_per_step: usize, run: impl FnOnce() -> R) -> Violation {
+pub fn leak_of<R>(mark: &str, bytes_per_step: usize, run: impl FnOnce() -> R) -> Violation {
     #[guarded]
     fn as_one_run<R>(run: impl FnOnce() -> R) -> R {
         run()

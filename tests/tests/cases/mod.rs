@@ -21,3 +21,4 @@ mod shapes;
 mod side_by_side;
 mod stress;
 mod unseen;
+mod verdicts;

@@ -7,6 +7,7 @@ mod chat;
 mod decoder;
 mod fine_tune;
 mod kept_loss;
+mod llama;
 mod patterns;
 mod quantized;
 mod random;
@@ -24,6 +25,8 @@ pub enum Workload {
     Chat(Option<chat::Bug>),
     BusyChat,
     FineTune(Option<fine_tune::Bug>),
+    Llama(Option<llama::Bug>),
+    LlamaServer(Option<llama::Bug>),
     Quantized,
     Keep(Option<kept_loss::Bug>),
     Pool,
@@ -53,6 +56,13 @@ impl Workload {
                 Self::FineTune(Some(fine_tune::Bug::ValidationLoss))
             }
             ("fine-tune", Some("metric")) => Self::FineTune(Some(fine_tune::Bug::Metric)),
+            ("llama", None) => Self::Llama(None),
+            ("llama", Some("logits")) => Self::Llama(Some(llama::Bug::Logits)),
+            ("llama", Some("kv-cache")) => Self::Llama(Some(llama::Bug::KvCache)),
+            ("llama-server", None) => Self::LlamaServer(None),
+            ("llama-server", Some("logits")) => Self::LlamaServer(Some(llama::Bug::Logits)),
+            ("llama-server", Some("kv-cache")) => Self::LlamaServer(Some(llama::Bug::KvCache)),
+            ("llama-server", Some("abandoned")) => Self::LlamaServer(Some(llama::Bug::Abandoned)),
             ("quantized", None) => Self::Quantized,
             ("keep", None) => Self::Keep(None),
             ("keep", Some(bug)) => Self::Keep(Some(kept_loss::Bug::named(bug)?)),
@@ -84,6 +94,8 @@ impl Workload {
             Self::Chat(bug) => chat::serve(8, bug, rng, device),
             Self::BusyChat => chat::serve(64, None, rng, device),
             Self::FineTune(bug) => fine_tune::train(bug, rng, device),
+            Self::Llama(bug) => llama::generate(bug, rng, device),
+            Self::LlamaServer(bug) => llama::serve(bug, rng, device),
             Self::Quantized => quantized::serve(rng, device),
             Self::Keep(bug) => kept_loss::train(bug, device),
             Self::Pool => patterns::outgrow_a_pool(device),

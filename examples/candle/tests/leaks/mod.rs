@@ -20,6 +20,7 @@ pub const FINE_TUNE: Source = (
     "fine_tune.rs",
     include_str!("../../src/workloads/fine_tune.rs"),
 );
+pub const LLAMA: Source = ("llama.rs", include_str!("../../src/workloads/llama.rs"));
 const QUANTIZED: Source = (
     "quantized.rs",
     include_str!("../../src/workloads/quantized.rs"),
@@ -49,6 +50,14 @@ macro_rules! tests {
             fine_tuning_keeps_each_first_loss: assert_leaks("fine-tune --bug first-loss", 21.0, FINE_TUNE, "encoder.forward(");
             fine_tuning_keeps_each_validation_loss: assert_leaks("fine-tune --bug validation-loss", 62.0, FINE_TUNE, "encoder.forward(");
             fine_tuning_never_resets_its_metric: assert_leaks("fine-tune --bug metric", 3.5, FINE_TUNE, "validation_metric.push(");
+
+            one_generation_of_llama_is_a_notice: assert_notes_the_cache("llama");
+            llama_keeps_each_tokens_logits: assert_leaks("llama --bug logits", 4.0, LLAMA, "step: token");
+            llama_never_clears_its_cache_between_prompts: assert_leaks("llama --bug kv-cache", 0.85, LLAMA, "step: token");
+            a_llama_server_is_silent: assert_silent("llama-server");
+            a_llama_server_keeps_its_logits: assert_leaks("llama-server --bug logits", 8.0, LLAMA, "step: request");
+            a_llama_server_never_clears_its_cache: assert_leaks("llama-server --bug kv-cache", 2.5, LLAMA, "step: request");
+            a_llama_server_keeps_abandoned_sessions: assert_leaks("llama-server --bug abandoned", 2.1, LLAMA, "step: request");
 
             the_masks_of_quantized_llama_are_named: assert_names_the_masks("quantized");
         }
@@ -81,6 +90,20 @@ pub fn assert_leaks(arguments: &str, kib_a_step: f64, source: Source, code: &str
         let ratio = rate(&report).expect(&report) / (kib_a_step * 1024.0);
         let is_near = (1.0 / RATE_SPREAD..=RATE_SPREAD).contains(&ratio);
         assert!(is_near, "not about {kib_a_step} KiB a step:\n{report}");
+    }
+}
+
+/// Asserts that the run passes, and that each seed says what grew and where.
+#[track_caller]
+pub fn assert_notes_the_cache(arguments: &str) {
+    let (ran, reports) = run(arguments);
+    assert_eq!(ran.code, Some(0), "{}", ran.stderr);
+    for report in reports {
+        let line = line_of(LLAMA, "step: token");
+        program::assert_says(
+            &report,
+            &["one generation's KV cache", "512 B a step", &line],
+        );
     }
 }
 

@@ -5,8 +5,9 @@
 
 use std::collections::hash_map::Entry;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
+use super::old_frees::OldFrees;
 use super::{Allocated, Checker, StepEnd};
 use crate::config::Rules;
 use crate::engine::alarm::{Cause, Severity};
@@ -30,23 +31,20 @@ pub(super) struct Leak {
 
 type ByStack = FxHashMap<(StackId, Seen), Kept>;
 
-/// The blocks from the set-up, or from before it, that this step has freed.
-#[derive(Clone, Debug, Default)]
-struct OldFrees {
-    sizes: FxHashSet<Size>,
-    bytes: Size,
+/// Whether a block is from the set-up, or from before it.
+fn is_old(key: BlockKey, span: Span) -> bool {
+    (span.position(key.step)).is_none_or(|born| born <= SET_UP_STEPS)
 }
 
-impl OldFrees {
-    fn add(&mut self, size: Size) {
-        self.sizes.insert(size);
-        self.bytes += size;
-    }
-
-    /// Whether what a stack kept looks like their replacement, as when a full buffer is overwritten.
-    fn are_replaced_by(&self, Kept { bytes, blocks }: Kept) -> bool {
-        let is_about_as_much = bytes <= self.bytes + self.bytes && self.bytes <= bytes + bytes;
-        is_about_as_much || self.sizes.contains(&Size::bytes(bytes.get() / blocks))
+impl Leak {
+    fn claim_old_frees(&mut self, young: &ByStack, span: Span) {
+        let mut own = FxHashMap::<StackId, Size>::default();
+        for &(key, size) in self.frees.iter().filter(|it| !is_old(it.0, span)) {
+            *own.entry(key.stack).or_default() += size;
+        }
+        for ((stack, _), &kept) in young {
+            (self.old_frees).claim(kept, own.get(stack).copied().unwrap_or_default());
+        }
     }
 }
 
@@ -86,7 +84,7 @@ impl Checker for Leak {
         if end.span.latest < end.step {
             return;
         }
-        for (key, size) in self.frees.drain(..) {
+        for &(key, size) in &self.frees {
             let born = end.span.position(key.step);
             if let Some(born) = born {
                 let seen = Seen::of(end.statistics.place, size);
@@ -97,22 +95,26 @@ impl Checker for Leak {
                     .get_or_insert_default();
                 survivors.freed(born, end.span.steps(), size, seen);
             }
-            if born.is_none_or(|born| born <= SET_UP_STEPS) {
+            if is_old(key, end.span) {
                 self.old_frees.add(size);
             }
         }
         if let Some(mut young) = self.young.remove(end.step) {
+            if !self.old_frees.is_empty() {
+                self.claim_old_frees(&young, end.span);
+            }
             for ((stack, seen), kept) in young.drain() {
                 if let Some(born) = end.span.position(end.step) {
-                    let replaces = self.old_frees.are_replaced_by(kept);
+                    let replaced = self.old_frees.share_of(kept);
                     let usage = end.statistics.stack(stack);
                     let survivors = usage.survivors.get_or_insert_default();
-                    survivors.kept(born, kept, seen, replaces, usage.allocations);
+                    survivors.kept(born, kept, seen, replaced, usage.allocations);
                 }
             }
             self.spare = young;
         }
-        if self.old_frees.bytes > Size::ZERO {
+        self.frees.clear();
+        if !self.old_frees.is_empty() {
             self.old_frees = OldFrees::default();
         }
     }

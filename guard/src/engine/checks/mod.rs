@@ -5,6 +5,7 @@ mod allocation;
 mod checker;
 mod growth;
 mod leak;
+mod old_frees;
 mod peak;
 mod spike;
 

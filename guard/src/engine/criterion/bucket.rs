@@ -22,7 +22,8 @@ pub struct Period {
     pub end: u64,
     /// The mean of the bytes that were live at its steps' ends.
     pub mean_bytes: f64,
-    /// The blocks that were live at its end.
+    /// What was live at its end.
+    pub live_bytes: u64,
     pub live_blocks: u64,
     /// What it kept that is still live.
     pub surviving_bytes: u64,
@@ -85,6 +86,7 @@ pub fn periods<'a>(
             start,
             end,
             mean_bytes: bytes as f64 + added as f64 / (end - start) as f64,
+            live_bytes: bytes.wrapping_add(bucket.net_bytes).max(0) as u64,
             live_blocks: blocks.max(0) as u64,
             surviving_bytes: bucket.surviving_bytes.max(0) as u64,
             surviving_blocks: bucket.surviving_blocks.max(0) as u64,

@@ -16,6 +16,10 @@ pub enum Doubt {
     Slowing,
     /// It has gained too few times, too unevenly or for too short a part of the run.
     Sparse,
+    /// Its blocks grow, but each has done so only a few times, as in sessions that are still young.
+    Young,
+    /// It grows as the KV cache of one generation does, inside a library of models.
+    Generation,
 }
 
 /// How a site grows.
@@ -54,6 +58,14 @@ impl Verdict {
             evidence.since_step = evidence.since_step.saturating_add(origin);
         }
         self
+    }
+
+    /// The graver of this and the verdict of a rougher test, which cannot tell that growth is slowing or young.
+    pub(super) fn or_rougher(self, rougher: impl FnOnce() -> Self) -> Self {
+        match self {
+            Self::Leak(_) | Self::InDoubt(Doubt::Slowing | Doubt::Young, _) => self,
+            _ => self.or_graver(rougher()),
+        }
     }
 
     /// The graver of two verdicts, or this one if they are equally grave.

@@ -7,10 +7,10 @@
 use super::bucket::Period;
 use super::evidence::{Doubt, Evidence, Shape, Verdict};
 use super::history::History;
-use super::trend::{self, SET_UP_STEPS};
+use super::trend;
 
 /// With fewer parts a random walk often rises in all. With more, a leak of each epoch skips some.
-const PARTS: usize = 8;
+pub const PARTS: usize = 8;
 
 /// A part's gain counts for at most this many times the median, so a one-time jump hides nothing.
 const GREATEST_GAIN: f64 = 2.0;
@@ -50,13 +50,14 @@ impl<'a> Rise<'a> {
     /// `swing` is about how far the level may go up and down within one period.
     pub fn find(judged: &'a [Period], steps: u64, least_gain: u64, swing: u64) -> Option<Self> {
         let least_gain = least_gain.max(swing / SWING_FOR_EACH_BYTE);
-        let all = &judged[judged.partition_point(|period| period.start < SET_UP_STEPS)..];
+        let all = trend::after_set_up(judged);
         let rise_from = |onset| Self::from_period(all, onset, judged, least_gain);
         let likeliest = rise_from(onset(all, steps)?);
         // Noise may mislead the fit, so the whole run is tried too.
         let whole = rise_from(0);
         // A cache that fills early may hide a slower leak. Its own last few keys are not one.
-        let second_half = rise_from(all.len() / 2).filter(|rise| rise.is_dense);
+        let second_half = rise_from(all.len() / 2)
+            .filter(|rise| rise.is_dense && !trend::may_be_thinning(&gains_of_parts(rise.periods)));
         let mut rises = [likeliest, whole, second_half].into_iter().flatten();
         rises.find(|rise| rise.doubt.is_none()).or(likeliest)
     }
@@ -111,24 +112,8 @@ impl<'a> Rise<'a> {
         })
     }
 
-    /// What the blocks did while the level rose, and how many were gained.
     pub fn shape_of_blocks(&self, history: &History) -> (Shape, u64) {
-        let [first, middle, last] =
-            [0, self.periods.len() / 2, self.periods.len() - 1].map(|index| self.periods[index]);
-        // Over the second half, did their number grow by even half as much as their bytes?
-        let more_blocks = last.live_blocks as f64 / middle.live_blocks as f64 - 1.0;
-        let more_bytes = last.mean_bytes / middle.mean_bytes - 1.0;
-        if more_blocks < more_bytes / 2.0 {
-            return (Shape::BlockSwells, 0);
-        }
-        let is_passed_over = |period: &Period| {
-            period.surviving_blocks > 0 && last.end - period.end > history.longest_life()
-        };
-        let shape = match self.periods.iter().any(is_passed_over) {
-            true => Shape::BlocksPileUp,
-            false => Shape::QueueLengthens,
-        };
-        (shape, last.live_blocks.saturating_sub(first.live_blocks))
+        shape_of_blocks(self.periods, history)
     }
 
     pub fn verdict(&self, shape: Shape, blocks: u64) -> Verdict {
@@ -145,6 +130,26 @@ impl<'a> Rise<'a> {
             None => Verdict::Leak(evidence),
         }
     }
+}
+
+/// What the blocks did while the level rose over these periods, and how many were gained.
+pub fn shape_of_blocks(periods: &[Period], history: &History) -> (Shape, u64) {
+    let [first, middle, last] =
+        [0, periods.len() / 2, periods.len() - 1].map(|index| periods[index]);
+    // Over the second half, did their number grow by even half as much as their bytes?
+    let more_blocks = last.live_blocks as f64 / middle.live_blocks as f64 - 1.0;
+    let more_bytes = last.mean_bytes / middle.mean_bytes - 1.0;
+    if more_blocks < more_bytes / 2.0 {
+        return (Shape::BlockSwells, 0);
+    }
+    let is_passed_over = |period: &Period| {
+        period.surviving_blocks > 0 && last.end - period.end > history.longest_life()
+    };
+    let shape = match periods.iter().any(is_passed_over) {
+        true => Shape::BlocksPileUp,
+        false => Shape::QueueLengthens,
+    };
+    (shape, last.live_blocks.saturating_sub(first.live_blocks))
 }
 
 /// The period where a line that is flat and then rises fits the levels best, by least squares.
@@ -166,24 +171,31 @@ fn onset(periods: &[Period], steps: u64) -> Option<usize> {
     Some(onset)
 }
 
-/// How far each part's mean level is above that of the part before.
-fn gains_of_parts(periods: &[Period]) -> Vec<f64> {
+/// The mean of `level` in each of some equal parts.
+pub fn means_of_parts<const N: usize>(
+    periods: &[Period],
+    level: impl Fn(&Period) -> f64,
+) -> [f64; N] {
     let origin = periods[0].start;
-    let length = (periods[periods.len() - 1].end - origin) as f64 / PARTS as f64;
-    let mean_level = |part: usize| {
+    let length = (periods[periods.len() - 1].end - origin) as f64 / N as f64;
+    std::array::from_fn(|part| {
         let (from, to) = (part as f64 * length, (part + 1) as f64 * length);
         let share = |period: &Period| {
             let (start, end) = ((period.start - origin) as f64, (period.end - origin) as f64);
             (end.min(to) - start.max(from)).max(0.0) / length
         };
-        let height = |period: &Period| period.mean_bytes - periods[0].mean_bytes;
         periods
             .iter()
-            .map(|period| share(period) * height(period))
-            .sum::<f64>()
-    };
+            .map(|period| share(period) * level(period))
+            .sum()
+    })
+}
+
+/// How far each part's mean level is above that of the part before.
+fn gains_of_parts(periods: &[Period]) -> Vec<f64> {
+    let means: [f64; PARTS] = means_of_parts(periods, |it| it.mean_bytes - periods[0].mean_bytes);
     // Whole bytes, so that rounding does not make a flat stretch gain.
-    let gain = |part| (mean_level(part) - mean_level(part - 1)).round();
+    let gain = |part: usize| (means[part] - means[part - 1]).round();
     let gains: Vec<f64> = (1..PARTS).map(gain).collect();
     let mut sorted = gains.clone();
     sorted.sort_by(f64::total_cmp);
@@ -198,13 +210,13 @@ fn new_heights(periods: &[Period], bytes: f64) -> Vec<usize> {
 }
 
 /// Whether the number of blocks rose and has stopped, as in a full buffer whose bytes only wander.
-fn is_full(periods: &[Period]) -> bool {
+pub fn is_full(periods: &[Period]) -> bool {
     let rises = records(periods.iter().map(|period| period.live_blocks as f64), 0.0);
     rises.len() >= PARTS && trend::has_stopped(&rises, periods.len())
 }
 
 /// The indices of the values that exceed all earlier ones by more than `margin`.
-fn records(values: impl Iterator<Item = f64>, margin: f64) -> Vec<usize> {
+pub fn records(values: impl Iterator<Item = f64>, margin: f64) -> Vec<usize> {
     let mut highest = f64::NEG_INFINITY;
     let mut records = Vec::new();
     for (index, value) in values.enumerate() {

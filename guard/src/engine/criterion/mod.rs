@@ -1,16 +1,22 @@
 //! Whether a site keeps gaining for as long as the run goes on.
 //!
-//! Each of three tests looks for one kind of growth, and the gravest verdict stands:
+//! Each test looks for one kind of growth, and the gravest verdict stands:
 //!
 //! - `pile` asks when the blocks that are never freed were born.
 //! - `doubling` knows a growing `Vec`, which gains too seldom for the others.
 //! - `level` asks only whether the bytes held keep rising, so it serves for totals too.
+//! - `floor` treats what an uneven level never gives back as a pile.
+//! - `climb` lets no site pass in silence that ends far above its first half, and is still gaining.
 //!
-//! They judge the whole run. If that shows no leak, they judge its latest steps, for growth that is new.
+//! `turnover` tempers the last three by what the blocks did meanwhile.
+//! The tests judge the whole run. If that shows no leak, they judge its latest steps, for growth that is new.
 
 mod bucket;
+mod climb;
 mod doubling;
 mod evidence;
+mod extension;
+mod floor;
 mod history;
 mod level;
 mod pile;
@@ -18,6 +24,7 @@ mod recent;
 mod survivors;
 mod total;
 mod trend;
+mod turnover;
 
 use bucket::Period;
 pub(crate) use evidence::{Doubt, Evidence, Shape, Verdict};
@@ -39,18 +46,27 @@ fn judge(history: &History, fall: u64, steps: u64, least_gain: u64) -> Verdict {
     }
     let periods = history.periods(steps);
     whole_or_recent(&periods, fall, least_gain, |periods, least_rise| {
+        let temper = |verdict| turnover::temper(verdict, history, periods);
         let mut verdict = pile::judge(history, periods, steps, least_gain);
-        // Where nothing was freed, the pile is the whole story.
+        // Where nothing was freed, the level and its floor are only the pile again.
         if history.freed_blocks() > 0 {
             verdict = verdict.or_graver(doubling::judge(history, periods, steps, least_rise));
-            // A site's level cannot fall below nothing, so its height bounds its usual swing.
-            let swing = periods.iter().map(|period| period.mean_bytes as u64).max();
-            if let Some(rise) = level::Rise::find(periods, steps, least_rise, swing.unwrap_or(0)) {
+            // A site's level cannot fall below nothing, so its height bounds its usual swing too.
+            let height = periods.iter().map(|period| period.mean_bytes as u64).max();
+            let swing = fall.min(height.unwrap_or(0));
+            if let Some(rise) = level::Rise::find(periods, steps, least_rise, swing) {
                 let (shape, blocks) = rise.shape_of_blocks(history);
-                verdict = verdict.or_graver(rise.verdict(shape, blocks));
+                verdict = verdict.or_graver(temper(rise.verdict(shape, blocks)));
             }
+            verdict =
+                verdict.or_rougher(|| temper(floor::judge(history, periods, fall, least_rise)));
         }
-        verdict
+        verdict.or_rougher(|| match climb::judge(history, periods, least_rise) {
+            leak @ Verdict::Leak(gain) => {
+                temper(leak).or_graver(Verdict::InDoubt(Doubt::Sparse, gain))
+            }
+            verdict => verdict,
+        })
     })
 }
 

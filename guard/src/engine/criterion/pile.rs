@@ -7,7 +7,7 @@
 use super::bucket::Period;
 use super::evidence::{Doubt, Evidence, Shape, Verdict};
 use super::history::History;
-use super::trend::{self, SET_UP_STEPS};
+use super::trend;
 
 /// A block is overdue at this many times the greatest age at which the site has freed one.
 const OVERDUE: u64 = 2;
@@ -24,6 +24,9 @@ const RHYTHM_SPREAD: f64 = 1.5;
 /// Gains at random times need this many, since a few one-time events come at random too.
 const RANDOM_GAINS: usize = 7;
 
+/// One-time events tend to come early, so gains that do not need only this many.
+const EVEN_GAINS: usize = 6;
+
 /// A cache always misses at the start, and then meets its rare keys at random. So a site that also
 /// gained in the set-up needs this many, which is enough for a falling rate to show.
 const CACHE_LIKE_GAINS: usize = 12;
@@ -38,14 +41,32 @@ const LATE_GAINS_FOR_DOUBT: usize = 5;
 const LONG_PAUSES_IN_A_RUN: usize = 8;
 
 pub fn judge(history: &History, periods: &[Period], steps: u64, least_gain: u64) -> Verdict {
+    let last_overdue = steps.saturating_sub(history.longest_life().saturating_mul(OVERDUE));
+    let overdue = periods.partition_point(|period| period.end <= last_overdue);
+    let strays = history.freed_blocks() / FREED_FOR_EACH_STRAY;
+    judge_first(overdue, periods, history, strays, least_gain)
+}
+
+/// Judges periods whose survivors stand for the rises of a floor. Those need no age, and are no strays.
+pub fn judge_rises(history: &History, periods: &[Period], least_gain: u64) -> Verdict {
+    judge_first(periods.len(), periods, history, 0, least_gain)
+}
+
+/// Only the first `overdue` periods count. A pile of up to `strays` blocks is one of strays.
+fn judge_first(
+    overdue: usize,
+    periods: &[Period],
+    history: &History,
+    strays: u64,
+    least_gain: u64,
+) -> Verdict {
     if trend::has_stopped(&gains_in(periods), periods.len()) && !began_again(periods) {
         return Verdict::Healthy;
     }
-    let last_overdue = steps.saturating_sub(history.longest_life().saturating_mul(OVERDUE));
-    let overdue = &periods[..periods.partition_point(|period| period.end <= last_overdue)];
+    let overdue = &periods[..overdue];
     let judge_from = |first: usize| {
         Pile::new(&overdue[first..]).map_or(Verdict::Healthy, |pile| {
-            pile.verdict(history, periods, least_gain)
+            pile.verdict(pile.evidence(history), periods, strays, least_gain)
         })
     };
     match after_long_pause(overdue) {
@@ -92,7 +113,7 @@ struct Pile<'a> {
 impl<'a> Pile<'a> {
     fn new(periods: &'a [Period]) -> Option<Self> {
         let gains = gains_in(periods);
-        let is_set_up = |index: &&usize| periods[**index].start < SET_UP_STEPS;
+        let is_set_up = |index: &&usize| trend::is_set_up(&periods[**index]);
         let set_up = gains.iter().filter(is_set_up).count();
         if gains.len() - set_up < GAINS_FOR_DOUBT {
             return None;
@@ -108,8 +129,13 @@ impl<'a> Pile<'a> {
         })
     }
 
-    fn verdict(&self, history: &History, judged: &[Period], least_gain: u64) -> Verdict {
-        let evidence = self.evidence(history);
+    fn verdict(
+        &self,
+        evidence: Evidence,
+        judged: &[Period],
+        strays: u64,
+        least_gain: u64,
+    ) -> Verdict {
         if evidence.bytes < least_gain || trend::has_stopped(&self.gains, self.periods.len()) {
             return Verdict::Healthy;
         }
@@ -122,15 +148,17 @@ impl<'a> Pile<'a> {
                 false => Verdict::Healthy,
             }
         };
-        if trend::is_slowing(&self.blocks_by_period()) {
+        let blocks = self.blocks_by_period();
+        if trend::is_slowing(&blocks) && !trend::is_steady_after_start(&blocks) {
             return doubt_if_still_gaining(Doubt::Slowing);
         }
-        let are_strays = history.freed_blocks() / FREED_FOR_EACH_STRAY >= evidence.blocks;
-        let is_telling = are_strays || self.keeps_a_rhythm();
+        let is_telling =
+            evidence.blocks <= strays || self.repeats_a_pattern() || self.keeps_a_rhythm();
         let may_be_a_cache = !is_telling && self.set_up > 0;
         let needed = match (is_telling, may_be_a_cache) {
             (true, _) => TELLING_GAINS,
-            (false, false) => RANDOM_GAINS,
+            (false, false) if trend::may_be_thinning(&blocks) => RANDOM_GAINS,
+            (false, false) => EVEN_GAINS,
             (false, true) => CACHE_LIKE_GAINS,
         };
         let is_long = trend::is_long(steps_in(self.periods) as f64, judged);
@@ -146,8 +174,7 @@ impl<'a> Pile<'a> {
     /// The survivors of each period. Set-up counts for no more than the greatest later gain.
     fn blocks_by_period(&self) -> Vec<f64> {
         let blocks = self.periods.iter().map(|period| period.surviving_blocks);
-        let greatest = self
-            .after_set_up()
+        let greatest = trend::after_set_up(self.periods)
             .iter()
             .map(|period| period.surviving_blocks)
             .max();
@@ -167,13 +194,24 @@ impl<'a> Pile<'a> {
         gaps.all(|gap| gap <= longest)
     }
 
-    fn after_set_up(&self) -> &[Period] {
-        let is_set_up = |period: &Period| period.start < SET_UP_STEPS;
-        &self.periods[self.periods.partition_point(is_set_up)..]
+    /// Whether each of at least [`TELLING_GAINS`] equal rounds has several gains, at the same places.
+    fn repeats_a_pattern(&self) -> bool {
+        // Rounding to periods may split a gain in two, or join two that are close.
+        let has_gain_near = |index: usize| self.gains.iter().any(|gain| gain.abs_diff(index) <= 1);
+        let repeats_after = |round: usize| {
+            self.gains.iter().all(|&gain| {
+                (gain < round || has_gain_near(gain - round))
+                    && (gain + round + 1 >= self.periods.len() || has_gain_near(gain + round))
+            })
+        };
+        let longest = self.periods.len().div_ceil(TELLING_GAINS) + 1;
+        // Among dense gains, any place is near one.
+        let is_sparse = 3 * self.gains.len() <= self.periods.len();
+        is_sparse && self.gains.len() >= RANDOM_GAINS && (2..=longest).any(repeats_after)
     }
 
     fn evidence(&self, history: &History) -> Evidence {
-        let counted = self.after_set_up();
+        let counted = trend::after_set_up(self.periods);
         let bytes = sum(counted, |period| period.surviving_bytes);
         // One that gains in every period began with its first block, wherever in the period that was.
         let idle = match self.gains[0] {

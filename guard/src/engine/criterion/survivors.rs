@@ -1,12 +1,19 @@
 //! The blocks of one stack, or of one site, that outlived the steps that made them.
 
 use super::evidence::Verdict;
+use super::extension;
 use super::history::{Falls, History};
 use crate::engine::schedule::Span;
 use crate::model::{Place, SMALL_HEAP_BLOCK, Size};
 
 /// This many gains, each larger than the last, are unlikely to be so by chance.
 const TELLING_RISES: usize = 6;
+
+/// Blocks take the place of old ones if those made up this share of their bytes, since sizes vary.
+const SHARE_REPLACED: f64 = 0.7;
+
+/// Fewer allocations than this, for each block and step, are nearer to one than to two.
+const NEARER_TO_ONCE: f64 = 1.5;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Kept {
@@ -41,9 +48,10 @@ pub(crate) struct Survivors {
     falls: Falls,
     /// The most that was live at a look in mid-run.
     most_looked_at: Size,
-    /// All that it has kept, and the part that it kept in steps that freed as much of older blocks.
+    /// All that it has kept, the part that looked like the replacement of old blocks, and the bytes of those.
     ever_kept: Size,
     replacing: Size,
+    replaced: Size,
     /// How many blocks it had allocated by its latest gain.
     allocations: u64,
     /// The same without the small blocks, once there are any. One of those that lives long, such as a node of a
@@ -52,9 +60,16 @@ pub(crate) struct Survivors {
 }
 
 impl Survivors {
-    pub fn kept(&mut self, step: u64, kept: Kept, seen: Seen, replaces: bool, allocations: u64) {
+    pub fn kept(
+        &mut self,
+        step: u64,
+        kept: Kept,
+        seen: Seen,
+        replaced: Option<Size>,
+        allocations: u64,
+    ) {
         match (seen, &mut self.always_seen) {
-            (Seen::Always, Some(it)) => it.kept(step, kept, seen, replaces, allocations),
+            (Seen::Always, Some(it)) => it.kept(step, kept, seen, replaced, allocations),
             (Seen::WithKeepers, None) => self.set_apart(),
             _ => {}
         }
@@ -63,8 +78,9 @@ impl Survivors {
         self.history.kept(step, kept.bytes.get(), kept.blocks);
         self.add(kept);
         self.ever_kept += kept.bytes;
-        if replaces {
+        if let Some(replaced) = replaced {
             self.replacing += kept.bytes;
+            self.replaced += replaced;
         }
     }
 
@@ -108,6 +124,7 @@ impl Survivors {
         self.falls.deepest = self.falls.deepest.saturating_add(other.falls.deepest);
         self.ever_kept += other.ever_kept;
         self.replacing += other.replacing;
+        self.replaced += other.replaced;
         self.allocations += other.allocations;
     }
 
@@ -138,10 +155,23 @@ impl Survivors {
         births.len() >= TELLING_RISES && births.is_sorted_by(|a, b| a.bytes < b.bytes)
     }
 
+    /// Whether it replaces each of its blocks once a step, by one that is larger by the same amount.
+    pub fn grows_evenly_once_a_step(&self, span: Span) -> bool {
+        let it = self.always_seen.as_deref().unwrap_or(self);
+        let once_a_step = it.live.blocks as f64 * (span.origin as f64 + span.steps() as f64);
+        (it.allocations as f64) < NEARER_TO_ONCE * once_a_step
+            && extension::is_even(&it.history, span.steps())
+    }
+
+    fn mostly_replaces(&self) -> bool {
+        self.replacing > self.ever_kept - self.replacing
+            && self.replaced.get() as f64 > SHARE_REPLACED * self.replacing.get() as f64
+    }
+
     /// A gain of less than `least` is healthy, and so is one that mostly took the place of older blocks.
     pub fn verdict(&self, span: Span, least: Size) -> Verdict {
         let fall = self.falls.deepest;
-        let of_all = match self.replacing > self.ever_kept - self.replacing {
+        let of_all = match self.mostly_replaces() {
             true => Verdict::Healthy,
             false => {
                 super::judge(&self.history, fall, span.steps(), least.get()).after(span.origin)

@@ -1,9 +1,11 @@
+use std::collections::BTreeMap;
+
 use proptest::prelude::*;
 
 use super::evidence::Verdict::Healthy;
 use super::evidence::{Doubt, Evidence, Shape, Verdict};
-use super::history::{History, Total};
-use super::{judge, judge_total};
+use super::history::{Falls, History, Total};
+use super::{extension, judge, judge_total};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -28,7 +30,18 @@ fn history(steps: u64, blocks: impl IntoIterator<Item = Block>) -> History {
 }
 
 fn verdict(steps: u64, blocks: impl IntoIterator<Item = Block>) -> Verdict {
-    judge(&history(steps, blocks), 0, steps, LEAST_GAIN)
+    let blocks = Vec::from_iter(blocks);
+    let mut changes = BTreeMap::<u64, i64>::new();
+    for &(born, freed, size) in &blocks {
+        *changes.entry(born).or_default() += size as i64;
+        *changes.entry(freed).or_default() -= size as i64;
+    }
+    let (mut falls, mut level) = (Falls::default(), 0);
+    for (&step, change) in changes.range(..=steps) {
+        level += change;
+        falls.note(step, level as u64);
+    }
+    judge(&history(steps, blocks), falls.deepest, steps, LEAST_GAIN)
 }
 
 fn verdict_of_total(steps: u64, level: impl Fn(u64) -> u64) -> Verdict {
@@ -233,6 +246,51 @@ fn a_vec_that_has_found_its_size_is_healthy() {
 }
 
 #[test]
+fn two_blocks_of_each_of_four_epochs_are_a_leak() {
+    for second in 10..=50 {
+        let steps = (0..4).flat_map(|epoch| [1, 1 + second].map(|batch| 60 * epoch + batch));
+        let verdict = verdict(240, kept(steps));
+        assert!(matches!(verdict, Verdict::Leak(_)), "{second}: {verdict:?}");
+    }
+}
+
+#[test]
+fn a_faster_start_does_not_make_steady_misses_seem_to_slow() {
+    let verdict = verdict(1000, kept((1..100).chain((100..=1000).step_by(5))));
+    assert!(matches!(verdict, Verdict::Leak(_)), "{verdict:?}");
+}
+
+#[test]
+fn a_block_that_is_extended_at_uneven_times_swells() {
+    let births = [40, 60, 260, 300, 320, 520, 700, 730, 790, 960, NEVER];
+    let blocks = (1..).zip(births.windows(2));
+    let blocks = blocks.map(|(count, life)| (life[0], life[1], count * MIB));
+    assert_leak(verdict(1000, blocks), Shape::BlockSwells, MIB / 100);
+}
+
+#[test]
+fn sessions_are_in_doubt_until_each_has_had_several_turns() {
+    let turns = |steps| {
+        let turn = |step: u64| (step, step + 64, step.div_ceil(64) * MIB);
+        verdict(steps, (1..=steps).map(turn))
+    };
+    assert_in_doubt(turns(300), Doubt::Young);
+    assert_leak(turns(1000), Shape::BlockSwells, MIB);
+}
+
+#[test]
+fn a_cache_is_extended_evenly_unless_a_later_prompt_joins_it() {
+    let is_even = |tokens: fn(u64) -> u64| {
+        let blocks = (1..=200).map(|step| (step, step + 1, tokens(step) * KIB));
+        extension::is_even(&history(200, blocks), 200)
+    };
+    assert!(is_even(|step| 30 + step));
+    assert!(is_even(|step| 30 + step % 120), "it was cleared");
+    assert!(!is_even(|step| 30 * step.div_ceil(50) + step));
+    assert!(!is_even(|step| 10 * step + step % 3));
+}
+
+#[test]
 fn a_total_rises_beneath_a_saw_tooth() {
     let level = |step| step * 100 * KIB + step % 16 * MIB;
     assert_leak(verdict_of_total(1024, level), Shape::TotalRises, 100 * KIB);
@@ -284,6 +342,22 @@ fn any_number() -> impl Strategy<Value = u64> {
 }
 
 proptest! {
+    #[test]
+    fn what_doubles_in_the_second_half_and_still_gains_is_never_healthy(
+        early in prop::collection::vec((3..500u64, 1..500u64, KIB..MIB), 0..40),
+        late in (520..700u64, 720..900u64, 950..1000u64),
+        replaces: bool,
+    ) {
+        let size = MIB + early.iter().map(|block| block.2).sum::<u64>();
+        let early = early.iter().map(|&(born, life, size)| (born, (born + life).min(500), size));
+        let late = [(late.0, late.1), (late.1, late.2), (late.2, NEVER)];
+        let late = (1..).zip(late).map(|(count, (born, next))| match replaces {
+            true => (born, next, count * size),
+            false => (born, NEVER, size),
+        });
+        prop_assert_ne!(verdict(1000, early.chain(late)), Healthy);
+    }
+
     #[test]
     fn merged_stacks_equal_one_however_the_blocks_are_split(
         steps in prop_oneof![16..5000u64, 5000..200_000u64],

@@ -21,11 +21,29 @@ const STEADY_CENTRE: f64 = 0.465;
 /// It is more than the usual three, since gains that come in bursts make the error seem small.
 const STANDARD_ERRORS: f64 = 4.0;
 
+/// A cache that meets ever rarer keys, and so grows as the square root of the steps, has about this centre
+/// even when its start is left out.
+const THINNING_CENTRE: f64 = 0.42;
+
+/// A centre that is this many standard errors beyond that belongs to steady gains.
+const ERRORS_FOR_STEADY: f64 = 1.5;
+
+/// The start, in which a cache meets its common keys, is one of this many parts of a run.
+const PARTS_FOR_START: usize = 8;
+
 /// Growth has stopped once a pause as long as the present one would be this unlikely by chance.
 const UNLIKELY: f64 = 0.005;
 
 /// The pause must also be this many times the longest so far, since gains may come in bursts.
 const LONGER_PAUSE: f64 = 2.5;
+
+pub fn is_set_up(period: &Period) -> bool {
+    period.start < SET_UP_STEPS
+}
+
+pub fn after_set_up(periods: &[Period]) -> &[Period] {
+    &periods[periods.partition_point(is_set_up)..]
+}
 
 /// Whether growth that has gone on for `duration` steps is long enough to judge, among these periods.
 pub fn is_long(duration: f64, judged: &[Period]) -> bool {
@@ -47,9 +65,25 @@ pub fn is_new(step: u64, bytes_per_step: f64, whole: &[Period]) -> bool {
 }
 
 /// Whether gains, made in equal periods one after another, are dying down.
-///
-/// It finds their centre of mass in time, from 0 at the start to 1 at the end.
 pub fn is_slowing(gains: &[f64]) -> bool {
+    let (centre, error) = centre(gains);
+    centre < DYING_CENTRE || centre < STEADY_CENTRE.min(0.5 - STANDARD_ERRORS * error)
+}
+
+/// Whether they come early enough to be a cache's, though they may be too few to be sure of it.
+pub fn may_be_thinning(gains: &[f64]) -> bool {
+    centre(gains).0 < THINNING_CENTRE
+}
+
+/// Whether they are clearly steady once a faster start is over.
+pub fn is_steady_after_start(gains: &[f64]) -> bool {
+    let later = &gains[gains.len().div_ceil(PARTS_FOR_START)..];
+    let (centre, error) = centre(later);
+    centre - ERRORS_FOR_STEADY * error > THINNING_CENTRE && !is_slowing(later)
+}
+
+/// The gains' centre of mass in time, from 0 at the start to 1 at the end, and its standard error.
+fn centre(gains: &[f64]) -> (f64, f64) {
     let (periods, total) = (gains.len() as f64, gains.iter().sum::<f64>());
     let weighted = gains
         .iter()
@@ -61,7 +95,7 @@ pub fn is_slowing(gains: &[f64]) -> bool {
     let variance = jumps.sum::<f64>() / (2.0 * (periods - 1.0));
     // A position that is uniform from 0 to 1 has a variance of 1/12.
     let error = (variance * periods / 12.0).sqrt() / total;
-    centre < DYING_CENTRE || centre < STEADY_CENTRE.min(0.5 - STANDARD_ERRORS * error)
+    (centre, error)
 }
 
 /// Whether growth has visibly stopped, given the indices of those of the `periods` that gained.

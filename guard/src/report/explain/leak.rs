@@ -275,6 +275,10 @@ pub(crate) fn possible_leak(
     let why = match doubt {
         Doubt::Slowing => "ever more slowly",
         Doubt::Sparse => "too seldom or too briefly to be judged",
+        Doubt::Young => {
+            "each of its blocks has grown only a few times, as in sessions that are still young"
+        }
+        Doubt::Generation => "as a KV cache does",
     };
     let others = match others.len() {
         0 => String::new(),
