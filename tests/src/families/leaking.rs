@@ -367,13 +367,17 @@ fn overfed_queue(site: &mut Site) {
     queue_with_surplus(site, surplus);
 }
 
-/// Its few common shapes come early, and a steady share of the steps bring a new one.
+/// Its few common shapes come early, and a steady share of the steps bring a new one. The same line may
+/// make the table that holds them.
 fn missing_shapes(site: &mut Site) {
+    let (mut table, has_table, mut entries) = (Buffer::default(), site.rng.bool(), 0);
     let (misses, common) = (site.between(0.15, 0.5), site.share_of_run(0.0, 0.1));
     for step in site.each_step() {
         if step <= common || site.chance(misses) {
             let size = site.spread(64.0);
             site.alloc(step, size);
+            entries += 1;
+            table.reserve(site, step, if has_table { entries * 512 } else { 0 });
         }
     }
 }

@@ -28,9 +28,9 @@ cases!(
 /// A leak in a run of this many steps is warned of on the way.
 const FIRST_LOOK: u64 = 1024;
 
-/// The one leak that `run` panics with, which must be at the marked line and of about this rate.
+/// The one leak that `run` panics with, which must be at the marked line.
 #[track_caller]
-pub fn leak_of<R>(mark: &str, bytes_per_step: usize, run: impl FnOnce() -> R) -> Violation {
+pub fn leak_at<R>(mark: &str, run: impl FnOnce() -> R) -> Violation {
     #[guarded]
     fn as_one_run<R>(run: impl FnOnce() -> R) -> R {
         run()
@@ -47,11 +47,6 @@ pub fn leak_of<R>(mark: &str, bytes_per_step: usize, run: impl FnOnce() -> R) ->
     );
     assert_blames(violation, mark);
     let leak = violation.leak.unwrap();
-    let ratio = leak.bytes_per_step.get() as f64 / bytes_per_step as f64;
-    assert!(
-        (0.7..1.4).contains(&ratio),
-        "the rate is {ratio} times the true one"
-    );
     assert_eq!(
         leak.steps_until_full.is_some(),
         Device::MEMORY == Memory::Device
@@ -61,6 +56,18 @@ pub fn leak_of<R>(mark: &str, bytes_per_step: usize, run: impl FnOnce() -> R) ->
     assert_eq!(notices, warning.as_slice(), "{report}");
     assert!(!panic.contains("tensor"), "nothing here is one");
     violation.clone()
+}
+
+/// The same for a leak of about this rate.
+#[track_caller]
+pub fn leak_of<R>(mark: &str, bytes_per_step: usize, run: impl FnOnce() -> R) -> Violation {
+    let violation = leak_at(mark, run);
+    let ratio = violation.leak.unwrap().bytes_per_step.get() as f64 / bytes_per_step as f64;
+    assert!(
+        (0.7..1.4).contains(&ratio),
+        "the rate is {ratio} times the true one"
+    );
+    violation
 }
 
 #[guarded]

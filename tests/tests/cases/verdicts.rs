@@ -6,7 +6,7 @@ use fastrand::Rng;
 use gpu_guard::{NoticeKind, guarded, steady_state};
 use gpu_guard_tests::verdict::*;
 
-use super::leaks::leak_of;
+use super::leaks::{leak_at, leak_of};
 use crate::{Buffer, Device};
 
 cases!(
@@ -98,7 +98,7 @@ fn a_block_is_multiplied_by_a_noisy_factor(device: &Device) {
         let mut rng = Rng::with_seed(seed);
         let noise = [(); 200].map(|()| 0.12 * (rng.f64() - 0.5));
         let drift = (12f64.ln() - noise.iter().sum::<f64>()) / 200.0;
-        let (report, _) = outcome_of(|| {
+        leak_at("multiplied", || {
             let (mut size, mut _block) = (MIB as f64, None);
             #[steady_state(rule = "no_leak")]
             for noise in noise {
@@ -106,14 +106,13 @@ fn a_block_is_multiplied_by_a_noisy_factor(device: &Device) {
                 _block = Some(alloc!(device, size as usize)); // blame: multiplied
             }
         });
-        assert_blames(&report.violations[0], "multiplied");
     }
 }
 
 #[guarded]
 fn blocks_are_lost_in_seven_short_bursts(device: &Device) {
     let bursts = [380, 610, 1700, 2250, 3400, 3620, 4700].map(|start| start..start + 12);
-    let (report, _) = outcome_of(|| {
+    leak_at("burst", || {
         let mut lost = Vec::with_capacity(100);
         #[steady_state(rule = "no_leak")]
         for step in 0..5000 {
@@ -123,13 +122,12 @@ fn blocks_are_lost_in_seven_short_bursts(device: &Device) {
             }
         }
     });
-    assert_blames(&report.violations[0], "burst");
 }
 
 #[guarded]
 fn a_queue_is_fed_at_random_a_little_too_fast(device: &Device) {
     for (seed, surplus) in (0..).zip([0.15, 0.2, 0.3, 0.4, 0.5]) {
-        let (report, _) = outcome_of(|| {
+        let violation = leak_at("fed", || {
             let (mut queue, mut rng) = (VecDeque::with_capacity(100), Rng::with_seed(seed));
             #[steady_state(rule = "no_leak")]
             for _ in 0..100 {
@@ -139,24 +137,22 @@ fn a_queue_is_fed_at_random_a_little_too_fast(device: &Device) {
                 queue.pop_front();
             }
         });
-        assert_blames(&report.violations[0], "fed");
-        assert_says(&report, &["more arrive than leave"]);
+        assert_says(&violation, &["more arrive than leave"]);
     }
 }
 
 #[guarded]
 fn a_cache_by_shape_misses_at_a_steady_rate(device: &Device) {
     for seed in 0..SEEDS {
-        let (report, _) = outcome_of(|| {
-            let (mut plans, mut rng) = (HashMap::with_capacity(512), Rng::with_seed(seed));
+        leak_at("plan", || {
+            let (mut plans, mut rng) = (HashMap::new(), Rng::with_seed(seed));
             #[steady_state(rule = "no_leak")]
             for _ in 0..600 {
-                let shapes = if rng.f64() < 0.2 { u32::MAX } else { 40 };
+                let shapes = if rng.f64() < 0.2 { u32::MAX } else { 20 };
                 let (shape, size) = (rng.u32(..shapes), spread(16 * KIB, 64.0, &mut rng));
                 plans.entry(shape).or_insert_with(|| alloc!(device, size)); // blame: plan
             }
         });
-        assert_blames(&report.violations[0], "plan");
     }
 }
 

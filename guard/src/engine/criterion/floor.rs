@@ -18,20 +18,43 @@ const LAST_QUARTERS_SHARE: f64 = 0.5;
 /// What a period holds at its end.
 type Measure = fn(&Period) -> u64;
 
-/// `fall` is the furthest that the level has been below its highest.
-pub fn judge(history: &History, periods: &[Period], fall: u64, least_gain: u64) -> Verdict {
+/// Judges the floor of the number of blocks, which the luck of their sizes does not disturb. `fall` is the
+/// furthest that the level has been below its highest.
+pub fn of_blocks(history: &History, periods: &[Period], fall: u64, least_gain: u64) -> Verdict {
+    let measure: Measure = |period| period.live_blocks;
+    let mut rises = rises(periods, measure);
+    let mean_size = |last: &Period| last.live_bytes / last.live_blocks.max(1);
+    let size = periods.last().map_or(0, mean_size);
+    for rise in &mut rises {
+        rise.surviving_bytes = rise.surviving_blocks.saturating_mul(size);
+    }
+    judge(history, periods, (&rises, measure), fall, least_gain)
+}
+
+/// Judges the floor of the bytes. Its rises count as blocks of the least size that is not negligible.
+pub fn of_bytes(history: &History, periods: &[Period], fall: u64, least_gain: u64) -> Verdict {
+    let measure: Measure = |period| period.live_bytes;
+    let mut rises = rises(periods, measure);
+    let later = trend::after_set_up(&rises).iter();
+    let bytes: f64 = later.map(|rise| rise.surviving_bytes as f64).sum();
+    let size = ((NEGLIGIBLE * bytes / rises.len() as f64) as u64).max(1);
+    for rise in &mut rises {
+        rise.surviving_blocks = rise.surviving_bytes / size;
+    }
+    judge(history, periods, (&rises, measure), fall, least_gain)
+}
+
+fn judge(
+    history: &History,
+    periods: &[Period],
+    (rises, measure): (&[Period], Measure),
+    fall: u64,
+    least_gain: u64,
+) -> Verdict {
     let least_gain = least_gain.max(fall.saturating_mul(FALLS_FOR_RISE));
-    let leak = |measure: Measure, as_survivors: fn(&mut [Period])| {
-        let mut rises = rises(periods, measure);
-        as_survivors(&mut rises);
-        match pile::judge_rises(history, &rises, least_gain) {
-            Verdict::Leak(gain) if goes_on(periods, measure) => Some(gain),
-            _ => None,
-        }
-    };
-    let of_blocks = leak(|period| period.live_blocks, give_sizes);
-    let Some(mut gain) = of_blocks.or_else(|| leak(|period| period.live_bytes, give_counts)) else {
-        return Verdict::Healthy;
+    let mut gain = match pile::judge_rises(history, rises, least_gain) {
+        Verdict::Leak(gain) if goes_on(periods, measure) => gain,
+        _ => return Verdict::Healthy,
     };
     let since = periods.partition_point(|period| period.end < gain.since_step);
     (gain.shape, gain.blocks) = level::shape_of_blocks(&periods[since..], history);
@@ -58,25 +81,6 @@ fn rises(periods: &[Period], measure: Measure) -> Vec<Period> {
         (period.surviving_bytes, period.surviving_blocks) = (rise, rise);
     }
     rises
-}
-
-/// Gives rises in blocks the bytes that so many of the site's blocks have at the end.
-fn give_sizes(rises: &mut [Period]) {
-    let mean_size = |last: &Period| last.live_bytes / last.live_blocks.max(1);
-    let size = rises.last().map_or(0, mean_size);
-    for rise in rises {
-        rise.surviving_bytes = rise.surviving_blocks.saturating_mul(size);
-    }
-}
-
-/// Counts rises in bytes as blocks, each of the least size that is not negligible.
-fn give_counts(rises: &mut [Period]) {
-    let later = trend::after_set_up(rises).iter();
-    let bytes: f64 = later.map(|rise| rise.surviving_bytes as f64).sum();
-    let size = ((NEGLIGIBLE * bytes / rises.len() as f64) as u64).max(1);
-    for rise in rises {
-        rise.surviving_blocks = rise.surviving_bytes / size;
-    }
 }
 
 /// A level that has falls raises its floor too seldom to show by that alone when it stops.

@@ -139,7 +139,7 @@ pub fn shape_of_blocks(periods: &[Period], history: &History) -> (Shape, u64) {
     // Over the second half, did their number grow by even half as much as their bytes?
     let more_blocks = last.live_blocks as f64 / middle.live_blocks as f64 - 1.0;
     let more_bytes = last.mean_bytes / middle.mean_bytes - 1.0;
-    if more_blocks < more_bytes / 2.0 {
+    if more_blocks < more_bytes / 2.0 && history.freed_blocks() > 0 {
         return (Shape::BlockSwells, 0);
     }
     let is_passed_over = |period: &Period| {

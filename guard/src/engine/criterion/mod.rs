@@ -58,8 +58,11 @@ fn judge(history: &History, fall: u64, steps: u64, least_gain: u64) -> Verdict {
                 let (shape, blocks) = rise.shape_of_blocks(history);
                 verdict = verdict.or_graver(temper(rise.verdict(shape, blocks)));
             }
-            verdict =
-                verdict.or_rougher(|| temper(floor::judge(history, periods, fall, least_rise)));
+            let floor = |judge: fn(&History, &[Period], u64, u64) -> Verdict| {
+                temper(judge(history, periods, fall, least_rise))
+            };
+            verdict = verdict.or_graver(floor(floor::of_blocks));
+            verdict = verdict.or_rougher(|| floor(floor::of_bytes));
         }
         verdict.or_rougher(|| match climb::judge(history, periods, least_rise) {
             leak @ Verdict::Leak(gain) => {

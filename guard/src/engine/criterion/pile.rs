@@ -7,7 +7,7 @@
 use super::bucket::Period;
 use super::evidence::{Doubt, Evidence, Shape, Verdict};
 use super::history::History;
-use super::trend;
+use super::trend::{self, SET_UP_STEPS};
 
 /// A block is overdue at this many times the greatest age at which the site has freed one.
 const OVERDUE: u64 = 2;
@@ -35,7 +35,7 @@ const CACHE_LIKE_GAINS: usize = 12;
 const FREED_FOR_EACH_STRAY: u64 = 2;
 
 /// A pile that is slowing, or may be a cache, is worth a notice if it gained this often in its second half.
-const LATE_GAINS_FOR_DOUBT: usize = 5;
+pub const LATE_GAINS_FOR_DOUBT: usize = 5;
 
 /// A pause that would fit in the run more often than this is a lull, and no new beginning.
 const LONG_PAUSES_IN_A_RUN: usize = 8;
@@ -65,7 +65,7 @@ fn judge_first(
     }
     let overdue = &periods[..overdue];
     let judge_from = |first: usize| {
-        Pile::new(&overdue[first..]).map_or(Verdict::Healthy, |pile| {
+        Pile::new(&overdue[first..], history).map_or(Verdict::Healthy, |pile| {
             pile.verdict(pile.evidence(history), periods, strays, least_gain)
         })
     };
@@ -111,9 +111,11 @@ struct Pile<'a> {
 }
 
 impl<'a> Pile<'a> {
-    fn new(periods: &'a [Period]) -> Option<Self> {
+    fn new(periods: &'a [Period], history: &History) -> Option<Self> {
         let gains = gains_in(periods);
-        let is_set_up = |index: &&usize| trend::is_set_up(&periods[**index]);
+        // The first period of a long run holds more than the set-up.
+        let has_set_up = history.first_birth() <= SET_UP_STEPS;
+        let is_set_up = |index: &&usize| has_set_up && trend::is_set_up(&periods[**index]);
         let set_up = gains.iter().filter(is_set_up).count();
         if gains.len() - set_up < GAINS_FOR_DOUBT {
             return None;
