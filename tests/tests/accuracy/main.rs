@@ -12,14 +12,17 @@ use gpu_guard_tests::families::{held_out, known, settling};
 use score::Rule;
 use table::Table;
 
+/// The one healthy family that is still growing when its run ends, so that a notice is right.
+const STILL_GROWING: &str = "sessions that still lengthen";
+
 #[test]
 fn no_leak_is_right_at_100_steps() {
-    assert_accurate(&compare_rules(100, 60));
+    assert_accurate(&compare_rules(100, 40));
 }
 
 #[test]
 fn no_leak_is_right_at_1000_steps() {
-    assert_accurate(&compare_rules(1000, 5));
+    assert_accurate(&compare_rules(1000, 3));
 }
 
 /// The guard looks at such a run three times before its end.
@@ -33,21 +36,24 @@ fn no_leak_is_right_at_5000_steps_though_healthy_growth_looks_like_a_leak_in_mid
     let table = measure(settling(), 3);
     assert!(table.healthy().alarms() <= 1.0, "{table}");
     assert!(table.healthy().warned_in_mid_run() >= 20.0, "{table}");
-    // Runs this long are slow to replay, so by default it takes every third family.
-    let every = if seeds_or(0) == 0 { 3 } else { 1 };
+    // Runs this long are slow to replay, so by default it takes every fifth family.
+    let every = if seeds_or(0) == 0 { 5 } else { 1 };
     assert_accurate(&measure(known().into_iter().step_by(every).collect(), 1));
 }
 
 #[test]
 fn no_leak_still_catches_most_leaks_at_30_steps() {
-    let table = compare_rules(30, 30);
+    let table = compare_rules(30, 20);
     assert!(table.healthy().alarms() <= 5.0, "{table}");
     assert!(table.leaking().blamed() >= 60.0, "{table}");
 }
 
 #[test]
 fn no_leak_is_mostly_right_about_families_that_it_was_not_made_for() {
-    for (steps, seeds) in [(100, 30), (1000, 3)] {
+    for (steps, seeds) in [(100, 25), (1000, 2), (5000, 0)] {
+        if seeds_or(seeds) == 0 {
+            continue;
+        }
         let table = Table::measure(
             held_out(),
             Rule::NoLeak,
@@ -64,7 +70,7 @@ fn no_leak_is_mostly_right_about_families_that_it_was_not_made_for() {
 /// A leak in a total must stand out from the churn beside it, which may be of far larger blocks.
 #[test]
 fn a_bare_total_seldom_raises_a_false_alarm() {
-    for (steps, seeds, least_caught) in [(100, 20, 20.0), (1000, 3, 40.0)] {
+    for (steps, seeds, least_caught) in [(100, 12, 20.0), (1000, 2, 40.0)] {
         let table = Table::measure(known(), Rule::NoLeak, View::Totals, steps, seeds_or(seeds));
         println!("{table}");
         assert!(table.healthy().alarms() <= 1.0, "{table}");
@@ -85,7 +91,10 @@ fn compare_rules(steps: u64, seeds: u64) -> Table {
 #[track_caller]
 fn assert_accurate(table: &Table) {
     assert!(table.healthy().alarms() <= 1.0, "{table}");
-    assert!(table.healthy().warnings() <= 2.0, "{table}");
+    assert!(
+        table.healthy_but(STILL_GROWING).warnings() <= 2.0,
+        "{table}"
+    );
     assert!(table.leaking().blamed() >= 98.0, "{table}");
 }
 

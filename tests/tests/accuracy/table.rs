@@ -32,6 +32,12 @@ impl Table {
         self.total(false)
     }
 
+    pub fn healthy_but(&self, name: &str) -> Score {
+        let rows = self.rows.iter();
+        let rows = rows.filter(|(family, _)| !family.leaks && family.name != name);
+        rows.map(|&(_, score)| score).sum()
+    }
+
     pub fn leaking(&self) -> Score {
         self.total(true)
     }
