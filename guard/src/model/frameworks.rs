@@ -22,6 +22,8 @@ pub(crate) enum Fact {
     HasHandles,
     /// What any framework makes under these functions is text or numbers on the host, and no handle.
     Copies(&'static [&'static str]),
+    /// Crates of whole models, which extend a KV cache at each token.
+    Models(&'static [&'static str]),
     /// Its tensors keep what they were made from.
     KeepsGraphs,
     /// It allocates each tensor, and frees it when it is dropped.
@@ -63,7 +65,7 @@ const TABLE: &[(&str, &[Fact])] = &[
     ])]),
     ("candle", &[
         HasHandles, KeepsGraphs, AllocatesEveryTensor, FixedKernels,
-        Crates(&["candle-core", "candle-nn", "candle-transformers"]),
+        Crates(&["candle-core", "candle-nn", "candle-transformers"]), Models(&["candle-transformers"]),
         Copies(&["to_vec1", "to_vec2", "to_vec3"]),
     ]),
     ("burn", &[HasAdapter, HasHandles, Prefix("burn-"), Copies(&["into_data", "to_data"])]),
@@ -133,6 +135,10 @@ pub(crate) fn has_known_prefix(name: &str) -> bool {
 
 pub(crate) fn is_known_binary(stem: &str) -> bool {
     facts().any(|it| matches!(it.1, Binaries(stems) if stems.contains(&stem)))
+}
+
+pub(crate) fn has_models(name: &str) -> bool {
+    facts().any(|it| matches!(it.1, Models(names) if names.contains(&name)))
 }
 
 pub(crate) fn is_collection_crate(name: &str) -> bool {

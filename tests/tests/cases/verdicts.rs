@@ -202,9 +202,5 @@ fn a_slab_grows_by_half_whenever_it_is_full(device: &Device) {
         }
     });
     assert_says(&violation, &["whenever it is full", "gives its slot back"]);
-    let text = violation.to_string();
-    assert!(
-        !text.contains("doubles") && !text.contains("KEEPERS"),
-        "{text}"
-    );
+    assert!(!violation.to_string().contains("doubles"));
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::evidence::{GuardInfo, IF_BOUNDED, LOOK_FOR_A_COLLECTION, whereabouts};
-use super::{objects, remainder};
+use super::{generation, objects, remainder};
 use crate::engine::{Doubt, Evidence, Shape, Span, StackUsage, Verdict};
 use crate::model::frameworks::{self, Fact};
 use crate::model::{
@@ -66,7 +66,7 @@ pub(super) fn blame(inputs: &Inputs, span: Span, of_total: Option<Verdict>) -> B
             .usage
             .survivors
             .as_ref()
-            .map(|it| it.verdict(span, least))
+            .map(|it| generation::excuse(it.verdict(span, least), site, span))
         {
             Some(Verdict::Leak(gain) | Verdict::InDoubt(_, gain))
                 if is_log_at(inputs, site, &gain) || (inputs.is_librarys)(site) => {}
@@ -82,6 +82,8 @@ pub(super) fn blame(inputs: &Inputs, span: Span, of_total: Option<Verdict>) -> B
         }
     }
     doubts.sort_by(|a, b| b.1.bytes_per_step.total_cmp(&a.1.bytes_per_step));
+    // A KV cache is the least of them, however fast it grows.
+    doubts.sort_by_key(|it| it.0 == Doubt::Generation);
     let mut blame = Blame::new(inputs, Size::ZERO, sites, |it| it.usage.gain());
     (blame.total, blame.doubts) = (total, doubts);
     blame.add_up_leaks();
@@ -204,8 +206,11 @@ impl Violation {
         let (held, blocks) = (survivors.bytes(), plural(survivors.blocks(), "block"));
         let (note, help) = match shape {
             Shape::VecDoubles => (
-                format!("its block doubles as a filling `Vec` does, and is now {held}"),
-                "clear or bound the collection that this line adds to",
+                format!(
+                    "its block grows whenever it is full, as a filling `Vec` does, and is now {held}"
+                ),
+                "this line makes room for what it or its callers add: clear or bound the collection, or check \
+                 that an entry that is replaced or removed gives its slot back",
             ),
             Shape::BlockSwells => (
                 format!("it replaces its blocks with ever larger ones, and now holds {held}"),
@@ -278,7 +283,14 @@ pub(crate) fn possible_leak(
         Doubt::Young => {
             "each of its blocks has grown only a few times, as in sessions that are still young"
         }
-        Doubt::Generation => "as a KV cache does",
+        Doubt::Generation => {
+            let library = generation::library_of_models(frames).unwrap_or_default();
+            return Some(NoticeKind::PossibleLeak.saying(format!(
+                "`{name}` has gained {gained} {at}: inside {library}, called from {site}. It grows by the same \
+                 amount in each step, as one generation's KV cache does, so nothing fails. To check that it is \
+                 freed between requests, make a whole request the step"
+            )));
+        }
     };
     let others = match others.len() {
         0 => String::new(),

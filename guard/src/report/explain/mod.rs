@@ -3,6 +3,7 @@
 
 mod allocation;
 mod evidence;
+mod generation;
 mod growth;
 mod keepers;
 mod leak;
