@@ -12,8 +12,8 @@ const TELLING_RISES: usize = 6;
 /// Blocks take the place of old ones if those made up this share of their bytes, since sizes vary.
 const SHARE_REPLACED: f64 = 0.7;
 
-/// Fewer allocations than this, for each block and step, are nearer to one than to two.
-const NEARER_TO_ONCE: f64 = 1.5;
+/// Fewer allocations than this, for each block and step, are one. It leaves room for those of the prompt.
+const ABOUT_ONCE: f64 = 1.2;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Kept {
@@ -159,7 +159,7 @@ impl Survivors {
     pub fn grows_evenly_once_a_step(&self, span: Span) -> bool {
         let it = self.always_seen.as_deref().unwrap_or(self);
         let once_a_step = it.live.blocks as f64 * (span.origin as f64 + span.steps() as f64);
-        (it.allocations as f64) < NEARER_TO_ONCE * once_a_step
+        (it.allocations as f64) < ABOUT_ONCE * once_a_step
             && extension::is_even(&it.history, span.steps())
     }
 
