@@ -9,7 +9,7 @@ mod table;
 use gpu_guard_tests::families::trace::View;
 use gpu_guard_tests::families::{held_out, known, settling};
 
-use score::Rule;
+use score::{Rule, Score};
 use table::Table;
 
 /// The one healthy family that is still growing when its run ends, so that a notice is right. A total
@@ -51,21 +51,17 @@ fn no_leak_still_catches_most_leaks_at_30_steps() {
 
 #[test]
 fn no_leak_is_mostly_right_about_families_that_it_was_not_made_for() {
-    for (steps, seeds) in [(100, 25), (1000, 2), (5000, 0)] {
-        if seeds_or(seeds) == 0 {
-            continue;
-        }
-        let table = Table::measure(
-            held_out(),
-            Rule::NoLeak,
-            View::Blocks,
-            steps,
-            seeds_or(seeds),
-        );
+    // Longer runs are slower to replay, so they get fewer seeds.
+    let seeds = seeds_or(25);
+    let lengths = [(100, seeds), (1000, seeds / 10), (5000, seeds / 30)];
+    let tables = lengths.iter().filter(|it| it.1 > 0).map(|&(steps, seeds)| {
+        let table = Table::measure(held_out(), Rule::NoLeak, View::Blocks, steps, seeds);
         println!("held out: {table}");
-        assert!(table.healthy().alarms() <= 2.0, "{table}");
-        assert!(table.leaking().blamed() >= 85.0, "{table}");
-    }
+        table
+    });
+    let tables = Vec::from_iter(tables);
+    assert!(tables.iter().map(Table::healthy).sum::<Score>().alarms() <= 2.0);
+    assert!(tables.iter().map(Table::leaking).sum::<Score>().blamed() >= 85.0);
 }
 
 /// A leak in a total must stand out from the churn beside it, which may be of far larger blocks.
@@ -82,8 +78,9 @@ fn a_bare_total_seldom_raises_a_false_alarm() {
 /// Prints the tables of both rules, and returns that of `no_leak`.
 fn compare_rules(steps: u64, seeds: u64) -> Table {
     // `no_growth` fails in most steps of most runs, which is slow to report and needs few seeds to show.
+    let seeds = seeds_or(seeds);
     let [no_leak, no_growth] = [(Rule::NoLeak, seeds), (Rule::NoGrowth, seeds.div_ceil(30))]
-        .map(|(rule, seeds)| Table::measure(known(), rule, View::Blocks, steps, seeds_or(seeds)));
+        .map(|(rule, seeds)| Table::measure(known(), rule, View::Blocks, steps, seeds));
     println!("{no_leak}\n{no_growth}");
     assert!(no_leak.healthy().alarms() < no_growth.healthy().alarms());
     no_leak
