@@ -63,7 +63,8 @@ pub fn serve(bug: Option<Bug>, rng: &mut Rng, device: &Device) -> Result<()> {
             metrics.clear();
         }
         let means = hidden.mean(1)?.flatten_all()?.to_vec1::<f32>()?;
-        metrics.extend(means); // keeps: metrics
+        let moments = means.iter().flat_map(|&mean| [mean, mean * mean]);
+        metrics.extend(moments); // keeps: metrics
 
         replies.insert(request, hidden); // keeps: cancelled
         let cancelled = rng.usize(..10) == 0;

@@ -9,8 +9,8 @@ use gpu_guard::{guarded, steady_state};
 
 use super::random::{self, HIDDEN};
 
-const TOKENS: usize = 160;
-const REQUESTS: usize = 60;
+const TOKENS: usize = 100;
+const REQUESTS: usize = 40;
 const PROMPT: usize = 16;
 
 /// With this many, the logits are large enough for `Heap` to see.
@@ -88,7 +88,7 @@ fn config() -> Config {
         hidden_size: HIDDEN,
         intermediate_size: HIDDEN,
         vocab_size: VOCABULARY,
-        num_hidden_layers: 1,
+        num_hidden_layers: 2,
         num_attention_heads: 1,
         num_key_value_heads: 1,
         max_position_embeddings: 512,

@@ -33,7 +33,7 @@ macro_rules! tests {
             a_bert_server_is_silent: assert_silent("bert");
             bert_keeps_cancelled_replies: assert_leaks("bert --bug cancelled", 1.1, BERT, "model.forward(");
             bert_keeps_views_of_its_outputs: assert_leaks("bert --bug views", 12.0, BERT, "model.forward(");
-            bert_extends_its_metrics: assert_leaks("bert --bug metrics", 0.5, BERT, "metrics.extend(");
+            bert_extends_its_metrics: assert_leaks("bert --bug metrics", 1.0, BERT, "metrics.extend(");
 
             a_decoder_is_silent: assert_silent("decoder");
             a_decoder_never_clears_its_cache: assert_leaks("decoder --bug kv-cache", 0.9, DECODER, "model.decode(");
@@ -53,11 +53,11 @@ macro_rules! tests {
 
             one_generation_of_llama_is_a_notice: assert_notes_the_cache("llama");
             llama_keeps_each_tokens_logits: assert_leaks("llama --bug logits", 4.0, LLAMA, "step: token");
-            llama_never_clears_its_cache_between_prompts: assert_leaks("llama --bug kv-cache", 0.85, LLAMA, "step: token");
+            llama_never_clears_its_cache_between_prompts: assert_leaks("llama --bug kv-cache", 1.7, LLAMA, "step: token");
             a_llama_server_is_silent: assert_silent("llama-server");
             a_llama_server_keeps_its_logits: assert_leaks("llama-server --bug logits", 8.0, LLAMA, "step: request");
-            a_llama_server_never_clears_its_cache: assert_leaks("llama-server --bug kv-cache", 2.5, LLAMA, "step: request");
-            a_llama_server_keeps_abandoned_sessions: assert_leaks("llama-server --bug abandoned", 2.1, LLAMA, "step: request");
+            a_llama_server_never_clears_its_cache: assert_leaks("llama-server --bug kv-cache", 5.0, LLAMA, "step: request");
+            a_llama_server_keeps_abandoned_sessions: assert_leaks("llama-server --bug abandoned", 4.2, LLAMA, "step: request");
 
             the_masks_of_quantized_llama_are_named: assert_names_the_masks("quantized");
         }
@@ -102,7 +102,11 @@ pub fn assert_notes_the_cache(arguments: &str) {
         let line = line_of(LLAMA, "step: token");
         program::assert_says(
             &report,
-            &["one generation's KV cache", "512 B a step", &line],
+            &[
+                "one generation's KV cache",
+                "inside candle-transformers",
+                &line,
+            ],
         );
     }
 }
