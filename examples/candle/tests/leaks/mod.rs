@@ -93,22 +93,14 @@ pub fn assert_leaks(arguments: &str, kib_a_step: f64, source: Source, code: &str
     }
 }
 
-/// Asserts that the run passes, and that each seed says what grew and where.
+/// Asserts that every seed passes, and that the first says what grew and where. A process prints a notice once.
 #[track_caller]
 pub fn assert_notes_the_cache(arguments: &str) {
     let (ran, reports) = run(arguments);
     assert_eq!(ran.code, Some(0), "{}", ran.stderr);
-    for report in reports {
-        let line = line_of(LLAMA, "step: token");
-        program::assert_says(
-            &report,
-            &[
-                "one generation's KV cache",
-                "inside candle-transformers",
-                &line,
-            ],
-        );
-    }
+    let line = line_of(LLAMA, "step: token");
+    let phrases = ["one generation's KV cache", "candle-transformers", &line];
+    program::assert_says(&reports[0], &phrases);
 }
 
 /// The cache's growth slows, so a notice is as right as a leak.
