@@ -232,6 +232,22 @@ impl StackUsage {
         }
     }
 
+    /// Whether all that it has allocated came in one step, and is still live.
+    pub fn has_allocated_once(&self) -> bool {
+        self.latest.0 == self.first_step && self.allocations == self.live.blocks
+    }
+
+    /// Whether it has replaced its blocks with larger ones in each step up to `step`.
+    pub fn swells_until(&self, step: StepId) -> bool {
+        let sizes = &self.later_sizes.values;
+        self.latest.0 == step
+            && self.allocations > step.0.saturating_sub(self.first_step.0)
+            && self.allocations >= 2 * self.live.blocks
+            && self.live.bytes > self.baseline.bytes
+            && sizes.len() > 1
+            && sizes.iter().chain([&self.last_size]).is_sorted()
+    }
+
     pub(super) fn steady_allocations(&self) -> u64 {
         self.allocations - self.warm_up.blocks
     }

@@ -1,6 +1,7 @@
 //! The blame and wording of the growth check.
 
 use super::evidence::{never_frees, sizes};
+use super::library_cache::GrowingCache;
 use crate::model::frameworks::Fact;
 use crate::model::{Rule, SignedBytes, Size, StepId, signed, size};
 use crate::report::Violation;
@@ -13,8 +14,16 @@ const OFFER_NO_LEAK: &str = "if this growth has a bound, as a cache's does, use 
     wrap it in `gpu_guard::allow_up_to(reason, size, || …)`";
 
 /// The level is `excess` above that of step `since`. Older blocks that were freed hide a further `offset`.
-pub(super) fn blame(inputs: &Inputs, excess: Size, since: StepId, offset: Size) -> Blame {
-    let mut sites = inputs.sites.all.clone();
+pub(super) fn blame(
+    inputs: &Inputs,
+    cache: Option<GrowingCache>,
+    excess: Size,
+    since: StepId,
+    offset: Size,
+) -> Blame {
+    let mut sites = (cache.as_ref())
+        .map_or(&inputs.sites.all, |it| &it.sites)
+        .clone();
     for site in &mut sites {
         let usage = &mut site.usage;
         if usage.settled.bytes > usage.baseline.bytes {
@@ -26,10 +35,11 @@ pub(super) fn blame(inputs: &Inputs, excess: Size, since: StepId, offset: Size) 
     cancel_moves(&mut sites, signed(offset));
     clear_oversized(&mut sites, signed(excess));
     let rule = inputs.rules.rule;
-    Blame::new(inputs, excess, sites, |it| {
+    let mut blame = Blame::new(inputs, excess, sites, |it| {
         it.usage.live.bytes.max(it.share)
-    })
-    .fail_if(
+    });
+    let is_cache = cache.is_some_and(|it| it.lead(&mut blame, inputs));
+    blame.fail_if(
         |bytes| bytes >= inputs.rules.large(inputs.place),
         move |violation, blame, _| {
             let (bytes, at) = (violation.bytes, violation.at());
@@ -37,7 +47,10 @@ pub(super) fn blame(inputs: &Inputs, excess: Size, since: StepId, offset: Size) 
                 return violation.explain_growth_of_objects();
             }
             violation.message = format!("memory grew by {bytes} {at} in steady state");
-            violation.explain_growth(since, blame);
+            match is_cache {
+                true => violation.explain_growing_cache(blame),
+                false => violation.explain_growth(since, blame),
+            }
             violation
                 .help
                 .extend((rule == Rule::NoGrowth).then(|| OFFER_NO_LEAK.to_owned()));

@@ -7,6 +7,7 @@ mod generation;
 mod growth;
 mod keepers;
 mod leak;
+mod library_cache;
 mod objects;
 mod peak;
 mod remainder;
@@ -25,6 +26,7 @@ use crate::config::{Rules, Suppressions};
 use crate::engine::{Alarm, Cause};
 use crate::model::{Frame, Layer, Size, Source, Symbols, size};
 pub(crate) use evidence::GuardInfo;
+use library_cache::GrowingCache;
 
 /// A whole stack takes tens of kilobytes, so the sites after this many keep only the line to blame.
 const MOST_STACKS: usize = 1000;
@@ -53,7 +55,10 @@ impl Blame {
                 excess,
                 since,
                 offset,
-            } => growth::blame(inputs, excess, since, offset),
+            } => {
+                let cache = GrowingCache::find(alarm, inputs, symbols);
+                growth::blame(inputs, cache, excess, since, offset)
+            }
             Cause::Spike { rise, baseline } => spike::blame(inputs, rise, baseline),
             Cause::Peak { bytes, step, limit } => peak::blame(inputs, bytes, step, limit),
             Cause::Leak { span, of_total, .. } => leak::blame(inputs, span, of_total),
