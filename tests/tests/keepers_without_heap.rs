@@ -12,3 +12,11 @@ fn the_error_shows_the_two_lines_to_add() {
         "#[global_allocator]\n    static HEAP: gpu_guard::Heap = gpu_guard::Heap::system();";
     assert!(!ran.succeeded() && ran.stderr.contains(lines), "{ran:#?}");
 }
+
+#[gpu_guard::guarded_test]
+fn a_guarded_test_is_not_refused() {
+    let _pool = gpu_guard::gauge("pool", || 0);
+    let guard = gpu_guard::Guard::builder().try_build().unwrap();
+    (0..5).for_each(|_| guard.step(|| {}));
+    assert_eq!(guard.finish().violations, []);
+}

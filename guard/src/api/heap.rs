@@ -1,9 +1,7 @@
 //! The global allocator wrapper.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::ops::Range;
 
-use crate::model::SMALL_HEAP_BLOCK as SMALL;
 use crate::sources::heap;
 
 /// A global allocator that shows guards every host block of 4 KiB or more, so that a CPU run is
@@ -17,8 +15,8 @@ use crate::sources::heap;
 ///
 /// A `realloc` counts as a free and an allocation, but shrinking a block passes the allocation check.
 ///
-/// With `GPU_GUARD_KEEPERS=1` it records every block, so that a report can name the line that keeps
-/// a leak: see [`Keeper`](crate::Keeper).
+/// In a `#[guarded_test]`, or with `GPU_GUARD_KEEPERS=1`, it records every block, so that a report can name
+/// the line that keeps a leak: see [`Keeper`](crate::Keeper).
 #[derive(Debug, Default)]
 pub struct Heap<A = System>(A);
 
@@ -42,15 +40,11 @@ impl<A: GlobalAlloc> Heap<A> {
     #[cold]
     #[inline(never)]
     unsafe fn alloc_recorded(&self, layout: Layout, must_be_zero: bool) -> *mut u8 {
-        // SAFETY: the caller's promises are passed on, and the block that is zeroed is new.
+        // SAFETY: the caller's promises are passed on, and the block that is cleared is new.
         let block = unsafe {
-            match (must_be_zero, heap::will_be_scanned(layout)) {
-                (false, false) => self.0.alloc(layout),
-                // Allocators are slower to zero a small block themselves.
-                (false, true) if layout.size() < SMALL => {
-                    zeroed(self.0.alloc(layout), 0..layout.size())
-                }
-                _ => self.0.alloc_zeroed(layout),
+            match must_be_zero {
+                true => self.0.alloc_zeroed(layout),
+                false => heap::cleared(self.0.alloc(layout), layout, 0),
             }
         };
         heap::allocated(block, layout, false);
@@ -72,13 +66,9 @@ impl<A: GlobalAlloc> Heap<A> {
         let resize = move || unsafe { self.0.realloc(block, layout, size) };
         // SAFETY: the caller promises that the new size suits the alignment.
         let new = unsafe { Layout::from_size_align_unchecked(size, layout.align()) };
-        heap::resizing(block, (layout.size(), new), move || {
-            match heap::will_be_scanned(new) {
-                // SAFETY: the block has the new size, and the part beyond the old one is new.
-                true => unsafe { zeroed(resize(), layout.size()..size) },
-                false => resize(),
-            }
-        })
+        // SAFETY: the block has the new layout, and the part beyond the old size is new.
+        let resize = move || unsafe { heap::cleared(resize(), new, layout.size()) };
+        heap::resizing(block, (layout.size(), new), resize)
     }
 }
 
@@ -131,14 +121,4 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Heap<A> {
             }
         }
     }
-}
-
-/// # Safety
-/// The block is null, or those bytes of it may be written.
-unsafe fn zeroed(block: *mut u8, bytes: Range<usize>) -> *mut u8 {
-    if !block.is_null() && !bytes.is_empty() {
-        // SAFETY: the caller's promise.
-        unsafe { block.add(bytes.start).write_bytes(0, bytes.len()) };
-    }
-    block
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio, Termination};
 use std::{env, fs, thread};
 
-use crate::config::environment;
+use crate::config::{environment, keepers};
 use crate::report::notices;
 use crate::runtime::process::harness;
 use crate::runtime::process::test_log::{TEST_LOG, TestLog};
@@ -130,6 +130,10 @@ fn parent(name: &str) -> io::Result<(Outcome, String)> {
         .args([name, "--exact", "--include-ignored", "--nocapture"])
         .env(TEST, name)
         .env(FOLDER, folder.path())
+        .env(
+            &*keepers::TEST_PARENT.to_string_lossy(),
+            std::process::id().to_string(),
+        )
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()?;

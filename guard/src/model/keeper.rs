@@ -6,7 +6,8 @@ use super::{Frame, Size};
 /// A search names no more, since each that it considers costs a few passes over the live blocks.
 pub(crate) const MOST_KEEPERS: usize = 8;
 
-/// A line of code whose blocks keep those of a leak alive. `GPU_GUARD_KEEPERS=1` looks for them.
+/// A line of code whose blocks keep those of a leak alive. A `#[guarded_test]` looks for them, and so does
+/// any run with `GPU_GUARD_KEEPERS=1`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
@@ -24,7 +25,8 @@ pub struct Keeper {
     pub lines: u64,
     /// The line that allocated the most of it.
     pub largest: Option<Held>,
-    /// The stack that made its own blocks, innermost frame first.
+    /// The stack that made its own blocks, innermost frame first. For a chain it leaves out the helpers
+    /// that the carrying line calls.
     pub frames: Vec<Frame>,
     /// The text of the line at [`Self::location`], if the file could be read.
     pub source: Option<String>,

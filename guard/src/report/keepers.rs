@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::carrier;
 use crate::engine::keepers::{self, Classifier, Graph, LineId, Node, NodeId, Ranked};
 use crate::model::frameworks::{Fact, is_copy};
 use crate::model::{
-    Frame, Frames, Held, Keeper, KeeperKind, Layer, Place, SiteKey, Size, StackId, StepId, Symbols,
-    allocating_frame, framework_facts,
+    Frame, Frames, Held, Keeper, KeeperKind, Layer, Place, SMALL_HEAP_BLOCK, SiteKey, Size,
+    StackId, StepId, Symbols, allocating_frame, framework_facts,
 };
 
 /// A leak, or growth, whose keepers are wanted.
@@ -27,7 +28,14 @@ impl Inquiry<'_> {
     fn is_indirect(&self) -> bool {
         let is_page = |&frames: &&Frames| Frame::to_blame(frames).is_none();
         matches!(self.place.layer, Layer::Tracker(_))
-            || (self.place != Place::HEAP && self.sites.first().is_none_or(is_page))
+            || (self.place != Place::HEAP
+                && !self.is_of_small_blocks()
+                && self.sites.first().is_none_or(is_page))
+    }
+
+    /// Whether it is about the sum of the small blocks, any of which may be part of the leak.
+    fn is_of_small_blocks(&self) -> bool {
+        self.place.layer == Layer::SmallBlocks
     }
 }
 
@@ -100,7 +108,16 @@ impl<'a> Suspects<'a> {
     fn holds_fastest(&mut self, graph: &Graph, keeper: &Ranked) -> bool {
         let held = keeper.alone.iter().chain(&keeper.shared);
         held.map(|&id| graph.node(id))
-            .any(|node| self.is_leaked(node) && self.origin(node.stack).site == Some(0))
+            .any(|node| self.site(node) == Some(0))
+    }
+
+    /// The position of a leaked block's site among the inquiry's. A sum counts as one site.
+    fn site(&mut self, node: &Node) -> Option<usize> {
+        match self.inquiry.is_of_small_blocks() {
+            _ if !self.is_leaked(node) => None,
+            true => Some(0),
+            false => self.origin(node.stack).site,
+        }
     }
 
     fn describe(&mut self, graph: &Graph, keeper: &Ranked) -> Keeper {
@@ -128,7 +145,11 @@ impl<'a> Suspects<'a> {
             }
         }
         let size = |weight| Size::bytes(if self.is_indirect { 0 } else { weight });
-        let frames = self.symbols.frames(keeper.stack).to_vec();
+        let mut frames = self.symbols.frames(keeper.stack).to_vec();
+        if keeper.kind == KeeperKind::Chain {
+            let stacks = self.origins.keys().map(|&it| self.symbols.frames(it));
+            frames.drain(..carrier::helper_frames(&frames, stacks, self.symbols));
+        }
         Keeper {
             kind: keeper.kind,
             steps: keeper.steps,
@@ -146,7 +167,11 @@ impl<'a> Suspects<'a> {
 
     /// Whether the guard's steps made a block in the place that leaks.
     fn is_leaked(&self, node: &Node) -> bool {
-        node.is_counted() && node.place == self.inquiry.place
+        let is_in_place = match self.inquiry.is_of_small_blocks() {
+            true => node.place == Place::HEAP && node.size.get() < SMALL_HEAP_BLOCK as u64,
+            false => node.place == self.inquiry.place,
+        };
+        node.is_counted() && is_in_place
     }
 
     fn origin(&mut self, stack: StackId) -> Origin {
@@ -179,7 +204,7 @@ impl Classifier for Suspects<'_> {
         if self.is_indirect {
             let is_on_heap = node.is_counted() && node.place == Place::HEAP;
             u64::from(is_on_heap && self.origin(node.stack).may_be_handle)
-        } else if self.is_leaked(node) && self.origin(node.stack).site.is_some() {
+        } else if self.site(node).is_some() {
             node.size.get()
         } else {
             0

@@ -6,6 +6,8 @@
 #[cfg(feature = "enabled")]
 pub(crate) mod blame;
 #[cfg(feature = "enabled")]
+mod carrier;
+#[cfg(feature = "enabled")]
 pub(crate) mod explain;
 #[cfg(feature = "enabled")]
 pub(crate) mod keepers;

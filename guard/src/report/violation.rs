@@ -35,14 +35,17 @@ pub struct Violation {
     pub message: String,
     /// The call stacks to blame, the likeliest first. Counters, gauges and remainders have none.
     pub sites: Vec<Site>,
-    /// The lines that keep a leak or growth alive, the likeliest first. They are looked for only
-    /// with `GPU_GUARD_KEEPERS=1`, and there are none where the evidence is weak.
+    /// The lines that keep a leak or growth alive, the likeliest first. They are looked for in a
+    /// `#[guarded_test]` and with `GPU_GUARD_KEEPERS=1`, and there are none where the evidence is weak.
     #[cfg_attr(
         feature = "serde",
         serde(default, skip_serializing_if = "Vec::is_empty")
     )]
     pub keepers: Vec<Keeper>,
-    #[cfg_attr(feature = "serde", serde(skip))]
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "std::ops::Not::not")
+    )]
     pub(crate) was_searched: bool,
     /// How the warm-up compares.
     pub warm_up: String,
@@ -69,6 +72,12 @@ impl Violation {
     /// Whether it is about memory that something keeps.
     pub(crate) fn may_have_keepers(&self) -> bool {
         matches!(self.check, Check::Growth | Check::Leak) && self.place.layer != Layer::PoolReserve
+    }
+
+    /// Whether its first site replaces a block with ever larger ones. Nothing keeps those, and the line to
+    /// edit is the one that allocates.
+    pub(crate) fn is_of_one_growing_block(&self) -> bool {
+        self.sites.first().is_some_and(|site| site.blocks == 0)
     }
 
     pub(crate) fn key(&self) -> ViolationKey {

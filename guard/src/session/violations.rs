@@ -95,7 +95,9 @@ impl Violations {
     /// Explains the violation that `step` has already brought in `place`, if there is one.
     pub fn add_keepers(&mut self, step: StepId, place: Place, search: &Search) {
         for it in &mut self.violations {
-            if (it.place, it.last_step) == (place, step.0)
+            // Growth may have come again while it waited for its keepers.
+            if it.place == place
+                && (it.last_step == step.0 || (it.leak.is_none() && it.step == step.0))
                 && it.may_have_keepers()
                 && !it.was_searched
             {

@@ -10,12 +10,12 @@ use crate::model::{Memory, Place, SMALL_HEAP_BLOCK, Size, Source};
 use crate::runtime::guard::source::MemorySource;
 use crate::runtime::ledger::blocks::Address;
 use crate::runtime::ledger::events::{self, Freeing, NewBlock};
-use crate::runtime::ledger::{pause, young};
+use crate::runtime::ledger::{pause, unjudged, young};
 use crate::runtime::process::{self, fork};
 use crate::stack;
-use crate::sys::heap_sums;
 pub(crate) use crate::sys::heap_sums::count_quickly;
 use crate::sys::lock::Tracking;
+use crate::sys::{clear, heap_sums};
 
 /// Whether a `Heap` has allocated. It is written once, so that threads can share its cache line.
 static IS_IN_USE: AtomicBool = AtomicBool::new(false);
@@ -34,20 +34,39 @@ impl MemorySource for HeapBlocks {
     }
 }
 
-/// The blocks that only a search for keepers needs.
+/// The blocks that are judged only where keepers are asked for.
 pub(super) struct SmallBlocks;
 
 impl MemorySource for SmallBlocks {
     fn describe(&self, rules: &Rules) -> Option<Source> {
-        (keepers::are_on() && rules.judges(Memory::Heap)).then_some(Source::Keepers)
+        (keepers::are_asked_for() && rules.judges(Memory::Heap)).then_some(Source::Keepers)
     }
 }
 
 /// Whether a new block will be searched for pointers, and so must not come with stale ones.
 #[inline]
-pub(crate) fn will_be_scanned(layout: Layout) -> bool {
+fn will_be_scanned(layout: Layout) -> bool {
     keepers::decide();
     keepers::are_on() && layout.align() >= align_of::<usize>()
+}
+
+/// Rids a block of stale pointers from the offset `from` on, if it will be scanned.
+///
+/// # Safety
+/// The block is null, or has this layout and no values from there on.
+#[inline]
+pub(crate) unsafe fn cleared(block: *mut u8, layout: Layout, from: usize) -> *mut u8 {
+    if will_be_scanned(layout) && !block.is_null() && from < layout.size() {
+        // SAFETY: the caller's promise.
+        unsafe { clear::old_values(block.add(from), layout.size() - from) };
+    }
+    block
+}
+
+/// Whether no guard is to hear of a block, even if it is recorded.
+#[inline]
+fn is_unjudged(size: usize) -> bool {
+    size < SMALL_HEAP_BLOCK && !keepers::are_asked_for()
 }
 
 /// Whether every block is recorded now, on this thread.
@@ -71,6 +90,13 @@ pub(crate) fn allocated(block: *mut u8, layout: Layout, shrunk: bool) {
         return;
     }
     let size = Size::bytes(layout.size() as u64);
+    if is_unjudged(layout.size()) {
+        if records_all() && Tracking::current() == Tracking::All {
+            let _untracked = Tracking::Off.limit();
+            process::catch_own_panic(|| unjudged::add(block as u64, size, will_be_scanned(layout)));
+        }
+        return;
+    }
     let mut new = NewBlock::new(Place::HEAP, block as u64, size);
     new.block.marks.shrunk = shrunk;
     if records_all() && Tracking::current() == Tracking::All {
@@ -95,11 +121,15 @@ pub(crate) fn freeing(block: *mut u8, size: usize) {
     }
     if records_all() {
         pause::before_free();
-        if young::take(block as u64).is_some() {
+        if is_unjudged(size) {
+            unjudged::take(block as u64);
+        } else if size < SMALL_HEAP_BLOCK && young::take(block as u64).is_some() {
             return;
         }
     }
-    events::freed(Address::of(Place::HEAP, block as u64));
+    if !is_unjudged(size) {
+        events::freed(Address::of(Place::HEAP, block as u64));
+    }
 }
 
 /// Runs `resize`, which frees `block` of `size` bytes and gives one of the layout `new`, unless it returns null.
@@ -110,20 +140,24 @@ pub(crate) fn resizing(
     resize: impl FnOnce() -> *mut u8,
 ) -> *mut u8 {
     let moving = records_all().then(pause::before_move);
-    let young = moving.as_ref().and_then(|_| young::take(block as u64));
+    let (young, unjudged) = match (&moving, is_unjudged(size)) {
+        (None, _) => (None, None),
+        (Some(_), true) => (None, unjudged::take(block as u64)),
+        (Some(_), false) => (young::take(block as u64), None),
+    };
     let address = Address::of(Place::HEAP, block as u64);
     let mut freeing = Freeing::NONE;
-    if young.is_none() {
+    if young.is_none() && !is_unjudged(size) {
         freeing.begin(address);
     }
     let resized = resize();
     freeing.end(!resized.is_null());
-    if !resized.is_null() {
+    if resized.is_null() {
+        young.inspect(|&it| young::put(block as u64, it));
+        unjudged.inspect(|&it| unjudged::put(block as u64, it));
+    } else {
         heap_sums::count(-size.cast_signed(), smallest_block());
-    }
-    match young {
-        Some(young) if resized.is_null() => young::put(block as u64, young),
-        _ => allocated(resized, new, new.size() <= size),
+        allocated(resized, new, new.size() <= size);
     }
     resized
 }

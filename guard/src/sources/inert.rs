@@ -43,8 +43,8 @@ pub(crate) mod heap {
     }
 
     #[inline]
-    pub fn will_be_scanned(_: Layout) -> bool {
-        false
+    pub unsafe fn cleared(block: *mut u8, _: Layout, _: usize) -> *mut u8 {
+        block
     }
 
     #[inline]

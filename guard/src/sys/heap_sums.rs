@@ -69,12 +69,15 @@ pub(crate) fn count(size: isize, limit: usize) {
     if OWN.get().0 == 0 && TENANCY.try_with(|it| it.0.replace(true)) == Ok(false) {
         take_slot(limit);
     }
-    let (limit, slot) = OWN.get();
+    let (known, slot) = OWN.get();
+    if known != 0 && known < limit {
+        OWN.set((limit, slot));
+    }
     let sum = match size.unsigned_abs() < SMALL_HEAP_BLOCK {
         true => &slot.small[Tracking::current() as usize],
         false => &slot.large,
     };
-    match limit {
+    match known {
         0 => _ = sum.fetch_add(size, Relaxed),
         _ => sum.store(sum.load(Relaxed).wrapping_add(size), Relaxed),
     }

@@ -3,6 +3,10 @@
 //! Nothing here goes through cudarc, so the guard works beside any version of it, in any link mode,
 //! and on a machine that has no CUDA at all.
 
+#[cfg(feature = "enabled")]
+pub(crate) mod clear;
+#[cfg(feature = "enabled")]
+pub(crate) mod clock;
 #[cfg(any(feature = "enabled", feature = "system"))]
 pub(crate) mod cuda;
 #[cfg(any(feature = "enabled", feature = "system"))]

@@ -273,7 +273,7 @@ records! {
     }
 
     /// A replay has no heap to scan, so it is told what keepers the live guard found. This
-    /// follows the `end` of the step whose verdict it explains, and precedes the guard's `finish`.
+    /// comes after the `end` of the step whose verdict it explains, and before the guard's `finish`.
     struct Searched {
         guard: GuardId,
         step: StepId,

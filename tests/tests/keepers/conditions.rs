@@ -61,7 +61,7 @@ fn guards_on_several_threads_each_find_their_own_keeper() {
 #[test]
 fn spare_capacity_holds_no_stale_pointers() {
     with_keepers(|| {
-        for words in [8, 10_000] {
+        for words in [8, 10_000, 100_000, 100_000] {
             drop(black_box(vec![usize::MAX; 2 * words]));
             let mut block = Vec::<usize>::with_capacity(words);
             block.reserve_exact(2 * words);
@@ -69,6 +69,31 @@ fn spare_capacity_holds_no_stale_pointers() {
             unsafe { block.set_len(2 * words) };
             assert!(black_box(block).iter().all(|&word| word == 0));
         }
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn spare_capacity_is_not_made_resident() {
+    let resident = || {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let kib = status
+            .split_once("VmRSS:")
+            .unwrap()
+            .1
+            .split_whitespace()
+            .next();
+        kib.unwrap().parse::<usize>().unwrap() * KIB
+    };
+    with_keepers(|| {
+        let before = resident();
+        let blocks = [1024, 30, 30, 30, 30].map(|mib| {
+            let mut block = black_box(vec![1u64; 100]);
+            block.reserve(mib * MIB / 8);
+            block
+        });
+        assert!(resident() < before + 30 * MIB, "{}", resident() - before);
+        black_box(blocks);
     });
 }
 

@@ -262,18 +262,27 @@ fn a_leak_of_small_blocks_is_seen_whole() {
 }
 
 #[test]
-fn without_keepers_the_report_ends_with_how_to_ask_for_them() {
+fn without_keepers_the_report_says_how_to_ask_for_them_where_they_would_help() {
     let ran = in_child(&[("GPU_GUARD_KEEPERS", "0")], || {
+        let asks = |report: &gpu_guard::Report| {
+            let text = only(report).to_string();
+            (text.lines().last().unwrap()).contains("`GPU_GUARD_KEEPERS=1`")
+        };
+        let mut kept = Vec::new();
+        assert!(asks(&run(|_| kept.push(Tensor::new(SIZE)))));
+
         let report = keep_small_embeddings();
         assert!(only(&report).bytes < Size::kib(256), "{report}");
-        let text = only(&report).to_string();
-        assert!(
-            text.lines()
-                .last()
-                .unwrap()
-                .contains("`GPU_GUARD_KEEPERS=1`"),
-            "{text}"
-        );
+        assert!(!asks(&report), "{report}");
+
+        let (mut slab, mut end) = (vec![0u8; MIB], 0);
+        let report = run_for(600, |_| {
+            end += SIZE;
+            if end > slab.len() {
+                slab = black_box(vec![0; slab.len() * 3 / 2]);
+            }
+        });
+        assert!(!asks(&report), "{report}");
     });
     assert!(ran.succeeded(), "{}", ran.stderr);
 }

@@ -1,10 +1,12 @@
-//! `GPU_GUARD_KEEPERS=1` on the heap. It has to be set from the start, so each test runs in a child.
+//! Keepers on the heap. They have to be on from the start, so each test runs in a child.
 
 #![deny(warnings)]
 
 #[cfg(target_os = "linux")]
 mod adaptive;
+mod by_default;
 mod conditions;
+mod growth;
 mod kinds;
 mod outputs;
 mod totals;

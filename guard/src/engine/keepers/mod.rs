@@ -9,11 +9,13 @@
 
 mod graph;
 mod holders;
+mod parts;
 mod rank;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use graph::{Adjacency, Graph, Node, NodeId};
+pub(crate) use parts::{Dates, parts};
 pub(crate) use rank::{Ranked, rank};
 
 use crate::model::{KeeperKind, StackId};

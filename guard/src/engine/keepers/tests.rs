@@ -359,3 +359,21 @@ fn entries_that_share_weights_with_stale_pointers_are_not_each_a_collection() {
     });
     assert_eq!(found, [(Collection, OTHER, 100)]);
 }
+
+#[test]
+fn a_guards_part_has_its_blocks_and_what_leads_to_them() {
+    let mut heap = Heap::default();
+    let [weights, mine, theirs] = [OTHER, DATA, DATA].map(|line| heap.block(line, 0, &[]));
+    let handle = heap.block(HANDLE, 0, &[weights, mine]);
+    heap.variable(LOG, 0, &[handle, theirs]);
+    (heap.edges.iter_mut()).for_each(|it| heap.graph.edges.push(it));
+    let dates = [vec![(mine, StepId(7))], vec![(theirs, StepId(9))]];
+    let [mine, theirs] = &parts(&heap.graph, &dates)[..] else {
+        panic!("not a part for each guard")
+    };
+    let blocks = |part: &Graph| Vec::from_iter(part.nodes.iter().map(|it| (it.stack.0, it.born.0)));
+    assert_eq!(blocks(mine), [(DATA, 7), (HANDLE, 0), (LOG, 0)]);
+    assert_eq!([1, 2].map(|it| mine.edges.of(it)), [[0], [1]]);
+    assert_eq!(mine.roots, [2]);
+    assert_eq!(blocks(theirs), [(DATA, 9), (LOG, 0)]);
+}

@@ -1,7 +1,7 @@
 //! What a violation says once its keepers have been looked for.
 
-use super::evidence::{IF_BOUNDED, NO_BACKTRACE};
-use crate::model::{Check, Keeper, KeeperKind, Search};
+use super::evidence::{IF_BOUNDED, LOOK_FOR_A_COLLECTION, NO_BACKTRACE};
+use crate::model::{Check, Keeper, KeeperKind, Layer, Search};
 use crate::report::Violation;
 
 impl Violation {
@@ -24,19 +24,27 @@ impl Violation {
         }
     }
 
-    /// The first help was a guess at what the keeper now shows.
+    /// The first help was a guess at what the keeper now shows. It stays if it says why a collection grows.
     fn lead_with_keeper(&mut self, help: &str) {
-        self.help
-            .splice(..self.help.len().min(1), [help.to_owned()]);
-        if self.keepers[0].kind != KeeperKind::Collection {
+        let is_collection = self.keepers[0].kind == KeeperKind::Collection;
+        let says_why = |first: &String| {
+            !first.starts_with(LOOK_FOR_A_COLLECTION) && *first != self.longer_warm_up()
+        };
+        let stays =
+            is_collection && !self.sites.is_empty() && self.help.first().is_some_and(says_why);
+        let replaced = self.help.len().min(usize::from(!stays));
+        self.help.splice(..replaced, [help.to_owned()]);
+        if !is_collection {
             self.help.retain(|help| help != IF_BOUNDED);
         }
         self.notes.retain(|note| !note.starts_with(NO_BACKTRACE));
+        if self.place.layer == Layer::SmallBlocks {
+            self.notes.retain(|note| !note.ends_with("no backtrace"));
+        }
     }
 
     fn note_weak_evidence(&mut self) {
-        // A block that is replaced by ever larger ones is made by the line that should be edited.
-        if self.sites.first().is_some_and(|site| site.blocks == 0) {
+        if self.is_of_one_growing_block() {
             return;
         }
         let remedy = match self.check {

@@ -84,7 +84,7 @@ impl Display for Styled<'_, Violation> {
         }
         f.write_str(&coverage(&violation.watched, violation.threads, palette))?;
         let was_searched = violation.was_searched || !violation.keepers.is_empty();
-        if violation.may_have_keepers() && !was_searched {
+        if violation.may_have_keepers() && !was_searched && !violation.is_of_one_growing_block() {
             write!(f, "\n{} {HOW_TO_ASK}", palette.strong("keepers:"))?;
         }
         Ok(())

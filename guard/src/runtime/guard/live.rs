@@ -54,6 +54,8 @@ pub(crate) struct State {
     pub is_reaching: bool,
     /// Violations that could not panic on the step's own thread when they were found.
     pub deferred: Vec<Deferred>,
+    /// Violations that are told once their keepers show, oldest first.
+    pub waiting: Vec<Waiting>,
     pub notices_shown: usize,
     /// The first large block of a thread that it does not judge, and whether the user has been told.
     pub stray: Option<Box<(Worker, Block)>>,
@@ -65,6 +67,14 @@ pub(crate) struct State {
 pub(crate) struct Deferred {
     pub violation: Violation,
     pub is_shown: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Waiting {
+    pub key: Key,
+    pub violation: Violation,
+    /// The number of steps that had ended when it was found.
+    pub since: u64,
 }
 
 impl LiveGuard {

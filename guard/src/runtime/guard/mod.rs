@@ -12,4 +12,4 @@ pub(crate) mod source;
 pub(super) mod steps;
 
 pub(crate) use live::LiveGuard;
-pub(super) use live::{Deferred, State};
+pub(super) use live::{Deferred, State, Waiting};

@@ -3,9 +3,11 @@
 use std::io;
 use std::ops::Range;
 
-use super::{blocks, pause, young};
-use crate::engine::keepers::{Adjacency, Graph, Node, NodeId};
-use crate::model::{Block, GuardId, Layer};
+use rustc_hash::FxHashMap;
+
+use super::{blocks, pause, unjudged, young};
+use crate::engine::keepers::{Adjacency, Dates, Graph, Node, NodeId};
+use crate::model::{Block, GuardId, Layer, Place, Size, StackId, StepId};
 use crate::sys::lock::Tracking;
 use crate::sys::memory::{self, PAGE};
 
@@ -17,23 +19,37 @@ const WINDOW: u64 = 64 << 10;
 /// A block that begins with zeros may be a sparse table, and is read on if it is no larger than this.
 const LARGEST_SPARSE: u64 = 16 << 20;
 
+/// A larger block is read no further once it has had no pointer for this long. The rest is spare capacity.
+const LONGEST_GAP: u64 = 1 << 20;
+
 struct Listed {
     start: u64,
-    node: Node,
+    size: Size,
+    stack: StackId,
+    place: Place,
+    /// Its position before the list was sorted.
+    number: NodeId,
     may_point: bool,
 }
 
-/// Scans the process. Blocks are dated by the steps of `guard`. Hold no lock.
+/// The part of this thread's stack that the caller and its callers use.
 #[inline(never)]
-pub(crate) fn scan(guard: GuardId) -> io::Result<Graph> {
-    let _untracked = Tracking::FreesOnly.limit();
-    let here = (&raw const guard).addr() as u64;
-    let stack = memory::stack_bounds().filter(|stack| stack.contains(&here));
-    let mut variables = memory::statics();
-    variables.extend(stack.map(|stack| here..stack.end));
+pub(crate) fn local_variables() -> Option<Range<u64>> {
+    let mark = 0u64;
+    let here = std::hint::black_box(&raw const mark).addr() as u64;
+    let stack = memory::stack_bounds().filter(|stack| stack.contains(&here))?;
+    Some(here..stack.end)
+}
 
-    let _paused = pause::begin();
-    let blocks = list(guard);
+/// Scans the process, and dates its blocks by the steps of each of `guards`. Pointers in the `locals`
+/// count as those in statics do. Hold no lock.
+pub(crate) fn scan(guards: &[GuardId], locals: Vec<Range<u64>>) -> io::Result<(Graph, Vec<Dates>)> {
+    let _untracked = Tracking::FreesOnly.limit();
+    let mut variables = memory::statics();
+    variables.extend(locals);
+
+    let paused = pause::begin();
+    let (blocks, dates) = list(guards);
     let mut reader = Reader {
         index: Index::new(&blocks),
         window: Vec::new(),
@@ -55,50 +71,65 @@ pub(crate) fn scan(guard: GuardId) -> io::Result<Graph> {
             reader.pointers(part, &mut found);
         }
     }
-    Ok(Graph {
-        nodes: blocks.iter().map(|block| block.node).collect(),
+    drop((paused, reader));
+    let node = |block: Listed| Node {
+        size: block.size,
+        stack: block.stack,
+        place: block.place,
+        born: Node::NO_STEP,
+    };
+    let graph = Graph {
+        nodes: blocks.into_iter().map(node).collect(),
         edges,
         roots: found.into_iter().map(|(to, _)| to).collect(),
-    })
+    };
+    Ok((graph, dates))
 }
 
-/// The live blocks that have addresses, in the order of the index.
-fn list(guard: GuardId) -> Vec<Listed> {
-    let mut blocks = Vec::new();
-    let mut add = |start, block: &Block, born: Option<_>| {
-        let (node, may_point) = (
-            Node {
-                size: block.size,
-                stack: block.stack,
-                place: block.place,
-                born: born.unwrap_or(Node::NO_STEP),
-            },
-            block.marks.may_point,
-        );
+/// The live blocks that have addresses, in the order of the index, and their dates for each guard.
+fn list(guards: &[GuardId]) -> (Vec<Listed>, Vec<Dates>) {
+    let positions: FxHashMap<GuardId, usize> = guards.iter().copied().zip(0..).collect();
+    let (mut blocks, mut dates) = (Vec::new(), vec![Dates::new(); guards.len()]);
+    let mut add = |start, block: &Block, steps: &mut dyn Iterator<Item = (GuardId, StepId)>| {
+        let number = blocks.len() as NodeId;
+        for (guard, step) in steps {
+            (positions.get(&guard)).inspect(|&&at| dates[at].push((number, step)));
+        }
         blocks.push(Listed {
             start,
-            node,
-            may_point,
+            size: block.size,
+            stack: block.stack,
+            place: block.place,
+            number,
+            may_point: block.marks.may_point,
         });
     };
-    young::for_each(|it| add(it.address.value, &it.block, None));
+    unjudged::for_each(|address, block, steps| add(address, block, &mut steps.iter().copied()));
+    young::for_each(|it| add(it.address.value, &it.block, &mut std::iter::empty()));
     blocks::for_each(|address, entry| {
-        let key = entry.counted_by().find(|(it, _)| it.id == guard);
-        add(address, &entry.block, key.map(|(_, key)| key.step));
+        let mut steps = entry.counted_by().map(|(guard, key)| (guard.id, key.step));
+        add(address, &entry.block, &mut steps);
     });
+    let mut sorted = vec![0; blocks.len()];
     blocks.sort_unstable_by_key(Listed::order);
     // A block that was handed over meanwhile has been listed twice.
+    for (id, same) in (0..).zip(blocks.chunk_by(|one, other| one.order() == other.order())) {
+        same.iter().for_each(|it| sorted[it.number as usize] = id);
+    }
     blocks.dedup_by_key(|block| block.order());
-    blocks
+    for (block, _) in dates.iter_mut().flatten() {
+        *block = sorted[*block as usize];
+    }
+    (blocks, dates)
 }
 
 impl Listed {
     fn order(&self) -> (bool, u64) {
-        (self.node.place.layer == Layer::Lent, self.start)
+        (self.place.layer == Layer::Lent, self.start)
     }
 
     fn end(&self) -> u64 {
-        self.start.saturating_add(self.node.size.get())
+        self.start.saturating_add(self.size.get())
     }
 }
 
@@ -142,18 +173,24 @@ struct Reader {
 impl Reader {
     /// Finds the pointers in the first of `blocks`.
     fn block(&mut self, blocks: &[Listed], found: &mut Vec<Pointer>) -> io::Result<()> {
-        let block = &blocks[0];
+        let (block, mut last_find) = (&blocks[0], blocks[0].start);
         for part in parts(block.start..block.end()) {
             let loaded = self.start..self.start + self.window.len() as u64 * WORD;
             if part.start < loaded.start || part.end > loaded.end {
                 self.load(with_neighbours(part.clone(), &blocks[1..]))?;
             }
+            let known = found.len();
             self.pointers(part.clone(), found);
-            let is_sample = part.start == block.start && block.node.size.get() > WINDOW;
+            if found.len() > known {
+                last_find = part.end;
+            } else if block.size.get() > LARGEST_SPARSE && part.end - last_find >= LONGEST_GAP {
+                break;
+            }
+            let is_sample = part.start == block.start && block.size.get() > WINDOW;
             if is_sample && found.is_empty() {
                 let words = self.words(part);
                 let is_sparse = words.iter().filter(|&&it| it != 0).count() < words.len() / 2;
-                if !is_sparse || block.node.size.get() > LARGEST_SPARSE {
+                if !is_sparse || block.size.get() > LARGEST_SPARSE {
                     break;
                 }
             }

@@ -1,4 +1,4 @@
-//! The small heap blocks that the open steps have made.
+//! The small heap blocks that the open steps have made, where keepers are asked for.
 //!
 //! Nearly all of them are freed within their step, and say nothing about a leak. So they wait here,
 //! and the guards hear only of those that are live when a step ends, or when anything else changes
@@ -6,13 +6,12 @@
 
 use std::cell::Cell;
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
-
 use super::events::{self, NewBlock};
+use super::shards::Shards;
 use crate::model::{Marks, Place, Size, StackId};
 use crate::runtime::process::{self, Key};
 use crate::runtime::thread::context::{self, Context};
-use crate::sys::lock::{Lock, Tracking};
+use crate::sys::lock::Tracking;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Young {
@@ -22,22 +21,11 @@ pub(crate) struct Young {
     thread: Key,
 }
 
-#[repr(align(128))]
-struct Shard(Lock<FxHashMap<u64, Young>>);
-
-const SHARDS: usize = 32;
-
-static YOUNG: [Shard; SHARDS] =
-    [const { Shard(Lock::new(FxHashMap::with_hasher(FxBuildHasher))) }; SHARDS];
+static YOUNG: Shards<Young> = Shards::new();
 
 thread_local! {
     /// The thread's key, while some of its blocks may be waiting.
     static WAITING: Cell<Option<Key>> = const { Cell::new(None) };
-}
-
-/// Allocators give each thread regions of its own, so threads seldom meet in a shard.
-fn shard(address: u64) -> &'static Lock<FxHashMap<u64, Young>> {
-    &YOUNG[(address >> 20 ^ address >> 26) as usize % SHARDS].0
 }
 
 /// Lets a block wait, and says so, if a step is open on the thread. Call it with tracking off.
@@ -59,11 +47,11 @@ pub(crate) fn add(new: &NewBlock) -> bool {
 }
 
 pub(crate) fn put(address: u64, young: Young) {
-    shard(address).lock().insert(address, young);
+    YOUNG.insert(address, young);
 }
 
 pub(crate) fn take(address: u64) -> Option<Young> {
-    shard(address).lock().remove(&address)
+    YOUNG.remove(address)
 }
 
 /// Tells the guards of the thread's waiting blocks. Call it before the thread's scopes change.
@@ -80,9 +68,8 @@ fn hand_over_now() {
         return;
     }
     let thread = WAITING.take();
-    for Shard(shard) in &YOUNG {
-        // The lock is held throughout, so that a free on another thread finds its block somewhere.
-        let mut shard = shard.lock();
+    // The lock is held throughout, so that a free on another thread finds its block somewhere.
+    for mut shard in YOUNG.each() {
         for (address, young) in shard.extract_if(|_, it| Some(it.thread) == thread) {
             events::add(&young.block(address));
         }
@@ -91,8 +78,7 @@ fn hand_over_now() {
 
 /// Visits every waiting block, with tracking off.
 pub(super) fn for_each(mut visit: impl FnMut(NewBlock)) {
-    for Shard(shard) in &YOUNG {
-        let shard = shard.lock();
+    for shard in YOUNG.each() {
         shard.iter().for_each(|(&at, it)| visit(it.block(at)));
     }
 }

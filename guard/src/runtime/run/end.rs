@@ -34,13 +34,15 @@ pub(crate) fn end(guard: &Arc<LiveGuard>, audience: Audience) -> Option<(Report,
     }
     out_of_memory::explain(guard);
     let alarms = guard.drained(|session| session.last_alarms());
-    let leaks = verdict::report(guard, alarms.unwrap_or_default(), Moment::End);
+    let mut leaks = verdict::report(guard, alarms.unwrap_or_default(), Moment::End);
     survey(guard);
     if audience == Audience::Reader {
         let devices = remainders::measure_devices(Need::ShortRun).devices;
         (!devices.is_empty()).then(|| guard.feed().send(Event::Measured(&devices)));
     }
     let report = guard.finish(audience, &ProgramSymbols)?;
+    // A step that has just ended on another thread may have left a violation waiting.
+    leaks.extend(verdict::report(guard, Vec::new(), Moment::End));
     unlist(guard);
     recording::lock().add(|trace| trace.guard_ended(guard.id, &report.notices));
     recording::write_out(|_| {});
@@ -115,8 +117,8 @@ pub(super) fn withdraw(guard: &Arc<LiveGuard>) {
 }
 
 fn unlist(guard: &LiveGuard) {
-    *guard.scans.lock() = Default::default();
     guard.has_ended.store(true, Relaxed);
+    *guard.scans.lock() = Default::default();
     guard.set_window_open(false);
     guard.sampling.stop();
     if guard.judges_between {

@@ -1,4 +1,4 @@
-//! What a live guard does under `GPU_GUARD_KEEPERS`.
+//! What a live guard does with keepers on.
 //!
 //! `Heap` then records every block, and the guard scans them at a verdict. It also scans now and then
 //! on the way: to see what has gained since, and because a verdict at its end may come after the
@@ -7,23 +7,19 @@
 use std::io;
 use std::sync::Arc;
 
+use super::scanner;
 use crate::config;
 use crate::engine::keepers::Graph;
-use crate::model::{Check, Role, Search};
+use crate::model::{Check, Place, Role, Search, StepId};
 use crate::report::keepers::{Inquiry, Suspects};
 use crate::runtime::guard::LiveGuard;
 use crate::runtime::guard::scans::Scan;
-use crate::runtime::ledger;
+use crate::runtime::ledger::unjudged;
 use crate::runtime::process::{self, recording};
 use crate::session::{Event, SessionHandle};
 use crate::stack::ProgramSymbols;
+use crate::sys::clock;
 use crate::sys::lock::Tracking;
-
-/// Under `no_leak` the guard scans after this many steps, and at each doubling of them.
-const FIRST_SCAN: u64 = 8;
-
-/// With this many, one is always early enough to compare with.
-const KEPT_SCANS: usize = 3;
 
 /// A loop that ends is scanned only if the run has grown by this part since the last scan.
 const LEAST_NEWS: u64 = 16;
@@ -38,7 +34,7 @@ pub(super) fn scan_if_due(guard: &Arc<LiveGuard>) {
     let mut scans = guard.scans.lock();
     let last = scans.last_tried;
     let due = match guard.settings.rules.applies(Check::Leak) {
-        true => FIRST_SCAN.max(2 * last),
+        true => scans.next_doubling(),
         false => unjudged.max(2),
     };
     if !(last + 1..=steps).contains(&due) {
@@ -46,10 +42,8 @@ pub(super) fn scan_if_due(guard: &Arc<LiveGuard>) {
     }
     scans.last_tried = steps;
     drop(scans);
-    if let Ok(scan) = scan(guard, steps) {
-        let regular = &mut guard.scans.lock().regular;
-        regular.push(scan);
-        regular.drain(..regular.len().saturating_sub(KEPT_SCANS));
+    if let Some(scan) = scan_in_advance(guard, steps) {
+        guard.scans.lock().add_regular(scan);
     }
 }
 
@@ -62,7 +56,7 @@ pub(crate) fn scan_after_loop(guard: &Arc<LiveGuard>) {
     let last = guard.scans.lock().latest().map(|it| it.steps);
     if let (Some(steps), Some(last)) = (steps, last)
         && steps > last + last / LEAST_NEWS
-        && let Ok(scan) = scan(guard, steps)
+        && let Some(scan) = scan_in_advance(guard, steps)
     {
         guard.scans.lock().extra = Some(scan);
     }
@@ -75,33 +69,41 @@ fn may_scan(guard: &LiveGuard) -> bool {
         && !std::thread::panicking()
 }
 
-fn scan(guard: &LiveGuard, steps: u64) -> io::Result<Scan> {
-    let _untracked = Tracking::FreesOnly.limit();
-    let graph = Arc::new(ledger::scan::scan(guard.id)?);
-    Ok(Scan { steps, graph })
+/// A scan that no verdict has asked for yet, and which a healthy run pays for too.
+fn scan_in_advance(guard: &Arc<LiveGuard>, steps: u64) -> Option<Scan> {
+    let (_untracked, started) = (Tracking::FreesOnly.limit(), clock::thread_time());
+    let scan = scanner::scan(guard, steps).ok();
+    unjudged::spend(clock::thread_time().saturating_sub(started));
+    scan.filter(|_| config::keepers::are_on())
 }
 
-/// Looks for the keepers of a leak, if they are asked for, and records what comes of it.
+/// Looks for the keepers of a leak, if keepers are on.
 pub(super) fn search(guard: &Arc<LiveGuard>, inquiry: &Inquiry) -> Option<Search> {
     let steps = config::keepers::are_on().then(|| guard.drained(|it| it.judge.ended_steps()))??;
     let _untracked = Tracking::FreesOnly.limit();
     let mut suspects = Suspects::new(inquiry, &ProgramSymbols);
-    let search = match fullest_scan(guard, steps, &mut suspects) {
-        Ok(now) => Search::Found(suspects.keepers(&now.graph, &graph_before(guard, &now))),
-        Err(error) => Search::Refused(error.to_string()),
-    };
-    let event = Event::Searched(inquiry.step, inquiry.place, &search);
-    recording::write_out(|trace| trace.record(guard.id, event));
-    Some(search)
+    match fullest_scan(guard, steps, &mut suspects) {
+        // The scan may lack the small blocks.
+        _ if !config::keepers::are_on() => None,
+        Ok(now) => Some(Search::Found(
+            suspects.keepers(&now.graph, &graph_before(guard, &now)),
+        )),
+        Err(error) => Some(Search::Refused(error.to_string())),
+    }
+}
+
+/// Tells the trace what has come of a search, since a replay has no heap to scan.
+pub(super) fn record(guard: &LiveGuard, step: StepId, place: Place, search: &Search) {
+    recording::write_out(|trace| trace.record(guard.id, Event::Searched(step, place, search)));
 }
 
 /// The heap as it is now, unless more of the leak was live at the last scan.
-fn fullest_scan(guard: &LiveGuard, steps: u64, suspects: &mut Suspects) -> io::Result<Scan> {
+fn fullest_scan(guard: &Arc<LiveGuard>, steps: u64, suspects: &mut Suspects) -> io::Result<Scan> {
     let last = guard.scans.lock().latest().cloned();
     if let Some(last) = last.as_ref().filter(|it| it.steps == steps) {
         return Ok(last.clone());
     }
-    let now = scan(guard, steps)?;
+    let now = scanner::scan(guard, steps)?;
     let may_be_dropped = guard.settings.rules.applies(Check::Leak);
     let fuller =
         last.filter(|it| may_be_dropped && suspects.weigh(&it.graph) > suspects.weigh(&now.graph));

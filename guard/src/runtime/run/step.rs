@@ -317,7 +317,7 @@ pub(super) fn close(guard: &Arc<LiveGuard>, step: StepId, mut ending: Ending, to
     let has_notice =
         session.notices.len() > state.notices_shown || state.stray.is_some() != state.is_stray_told;
     let needs_survey = is_early || is_now_warm || has_notice;
-    let is_eventful = !(alarms.is_empty() && state.deferred.is_empty());
+    let is_eventful = !(alarms.is_empty() && state.deferred.is_empty() && state.waiting.is_empty());
     let is_news = |&is_open: &bool| is_open != guard.watches_driver_calls.load(Relaxed);
     let window = session.wants_stacks().filter(is_news);
     // It was allocated with tracking off, and must be freed so.

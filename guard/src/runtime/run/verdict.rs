@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{claims, keepers};
+use super::{claims, keepers, waiting};
 use crate::config::PanicHere;
 use crate::engine::Alarm;
-use crate::model::{Block, Layer, OnViolation, Place, Size, StepId, Symbols, frameworks};
+use crate::model::{Block, Check, Layer, OnViolation, Place, Size, StepId, Symbols, frameworks};
 use crate::report::Violation;
 use crate::report::text::{Palette, Styled, printable};
 use crate::runtime::guard::{Deferred, LiveGuard, list};
@@ -85,7 +85,13 @@ fn with_lookups<R>(guard: &Arc<LiveGuard>, work: impl FnOnce(Lookups) -> R) -> R
     work(Lookups {
         symbols: &ProgramSymbols,
         room,
-        keepers: &|inquiry| keepers::search(guard, inquiry),
+        keepers: &|inquiry| {
+            // The keepers of growth are looked for while it waits.
+            let is_leak = guard.settings.rules.applies(Check::Leak);
+            let search = is_leak.then(|| keepers::search(guard, inquiry))??;
+            keepers::record(guard, inquiry.step, inquiry.place, &search);
+            Some(search)
+        },
     })
 }
 
@@ -94,21 +100,22 @@ pub(super) fn leaks_so_far(guard: &Arc<LiveGuard>, moment: Moment) -> Vec<Violat
     with_lookups(guard, |it| session::leaks_so_far(guard, moment, it))
 }
 
-/// Explains, logs and records the alarms. Returns the violations that the user has yet to hear of.
+/// Explains, logs and records the alarms. Returns the violations that the user is to hear of now.
 fn review(guard: &Arc<LiveGuard>, alarms: Vec<Alarm>, moment: Moment) -> Vec<Violation> {
-    if alarms.is_empty() {
-        return Vec::new();
+    let mut news = Vec::new();
+    if !alarms.is_empty() {
+        guard.feed().update_watched();
+        let repeats = match guard.panics() {
+            true => Repeats::Tell,
+            false => Repeats::Count,
+        };
+        let review = with_lookups(guard, |it| {
+            session::review(guard, alarms, (repeats, moment), it)
+        });
+        review.warnings.iter().for_each(output::leak_warning);
+        news = review.news;
     }
-    guard.feed().update_watched();
-    let repeats = match guard.panics() {
-        true => Repeats::Tell,
-        false => Repeats::Count,
-    };
-    let review = with_lookups(guard, |it| {
-        session::review(guard, alarms, (repeats, moment), it)
-    });
-    review.warnings.iter().for_each(output::leak_warning);
-    let news = review.news;
+    let news = waiting::release(guard, news, moment);
     for violation in &news {
         let record = || Record::violation(guard.id, violation, guard.panics());
         recording::write_out(|trace| trace.write_verdict(&record()));

@@ -179,8 +179,8 @@ impl Meter {
 
         let (mut found, mut readings) = (Measurement::default(), Vec::new());
         let heap = heap_sums::sums();
-        // With keepers on, each small block is followed.
-        let small = heap.filter(|_| !keepers::are_on());
+        // Where keepers are asked for, each small block is judged.
+        let small = heap.filter(|_| !keepers::are_asked_for());
         readings.extend(small.map(|it| {
             // If the guard ever frees a block of the program's, that must not look like the program's gain.
             self.most_own = self.most_own.max(it.own);
