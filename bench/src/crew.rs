@@ -135,7 +135,7 @@ impl Worker {
                         | Job::OwnMemory(_)
                         | Job::NameGpu
                         | Job::FindCupti
-                ) | Program::WithKeepers(Job::Scan(..))
+                ) | Program::WithKeepers(Job::Scan(..) | Job::ScanningGuards(_) | Job::Reserve(_))
             ),
             lines,
             chatter: Vec::new(),

@@ -48,6 +48,10 @@ pub enum Job {
     OwnMemory(Policy),
     /// A leak of this many blocks, beside this many MiB of plain numbers.
     Scan(usize, u64),
+    /// This many threads, each with a guard and a leak, beside a large heap.
+    ScanningGuards(usize),
+    /// A `Vec` that reserves this many MiB more than it holds.
+    Reserve(u64),
 }
 
 /// The requests that a server has to answer.
@@ -116,6 +120,8 @@ pub enum Request {
     Turn(Mode),
     /// Is answered with the resident bytes once there have been this many events in all.
     ResidentAfter(u64),
+    /// Is answered with the most bytes that have been resident.
+    PeakResident,
     /// Is answered with `Done` if the worker measured what it was meant to.
     Finish,
 }

@@ -9,7 +9,7 @@ use crate::protocol::Mode::Watched;
 use crate::protocol::{HostAllocator, Job, Outcome, Request, Watcher};
 use crate::series::{Series, median, ratio};
 use crate::table::Table;
-use crate::table::Unit::{Nanoseconds, Ratio};
+use crate::table::Unit::{Bytes, Nanoseconds, Ratio};
 
 pub fn keepers() -> Table {
     let mut contest = Contest::default();
@@ -42,7 +42,44 @@ pub fn keepers() -> Table {
     table
         .row("  against dhat", ratio(&heap, &dhat), Ratio)
         .at_most(1.0);
+    many_guards(&mut table);
+    reserve(&mut table);
     table
+}
+
+/// The answer to each request, from each of three workers.
+fn ask<const N: usize>(job: &Job, requests: [Request; N]) -> [Outcome<Series>; N] {
+    let round = || {
+        let mut worker = Worker::start(&Program::WithKeepers(job.clone()))?;
+        worker.ready()?;
+        requests.iter().map(|&it| worker.figure(it)).collect()
+    };
+    let rounds: Outcome<Vec<Vec<f64>>> = (0..3).map(|_| round()).collect();
+    std::array::from_fn(|at| Ok(Series(rounds.clone()?.iter().map(|it| it[at]).collect())))
+}
+
+fn many_guards(table: &mut Table) {
+    let requests = [Request::PeakResident, Request::Turn(Watched)];
+    let [one, many] = [1, 16].map(|count| ask(&Job::ScanningGuards(count), requests));
+    let measures = [
+        ("peak memory, one guard beside 500,000 blocks", Bytes, 1.5),
+        ("another thread's longest wait", Nanoseconds, 2.0),
+    ];
+    for (at, (label, unit, target)) in measures.into_iter().enumerate() {
+        table.row(label, one[at].clone(), unit);
+        let many = ratio(&many[at], &one[at]);
+        table
+            .row("  with a guard on each of 16 threads", many, Ratio)
+            .at_most(target);
+    }
+}
+
+fn reserve(table: &mut Table) {
+    let [[none], [gib]] = [0, 1024].map(|mib| ask(&Job::Reserve(mib), [Request::PeakResident]));
+    table.row("peak memory with a small `Vec`", none.clone(), Bytes);
+    table
+        .row("  that reserves 1 GiB", ratio(&gib, &none), Ratio)
+        .at_most(1.5);
 }
 
 pub fn scan() -> Table {

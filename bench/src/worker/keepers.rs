@@ -3,12 +3,14 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
 use std::sync::LazyLock;
-use std::time::Instant;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
 
-use gpu_guard::{Guard, Heap, OnViolation, Rule, Size};
+use gpu_guard::{Guard, Heap, OnViolation, Report, Rule, Size, Threads};
 
 use super::serve;
-use crate::protocol::{Outcome, Request, failed};
+use crate::protocol::{Absent, Outcome, Request, failed};
 
 /// `Heap` in a worker that has keepers on, and `System` in all others.
 struct Chosen;
@@ -72,9 +74,79 @@ fn time_verdict(blocks: usize) -> Outcome<f64> {
         });
         verdict = ended.elapsed().as_nanos() as f64;
     }
-    let report = guard.finish();
+    ensure_keeper(&guard.finish()).map(|()| verdict)
+}
+
+/// A turn is answered with the longest that a thread with no guard has waited to free a block.
+pub fn scanning_guards(count: usize) -> Outcome {
+    const HEALTHY_BLOCKS: u64 = 500_000;
+    let _healthy = black_box(Vec::from_iter((0..HEALTHY_BLOCKS).map(Box::new)));
+    let is_over = AtomicBool::new(false);
+    let stall = thread::scope(|scope| {
+        let bystander = scope.spawn(|| longest_free(&is_over));
+        let guards = Vec::from_iter((0..count).map(|_| scope.spawn(leak_and_find_keeper)));
+        let outcomes = Vec::from_iter(guards.into_iter().map(|it| it.join()));
+        is_over.store(true, Relaxed);
+        for outcome in outcomes {
+            outcome.map_err(|_| failed("a guarded thread has panicked"))??;
+        }
+        bystander
+            .join()
+            .map_err(|_| failed("a thread has panicked"))
+    })?;
+    serve("", |request| match request {
+        Request::Turn(_) => Ok(stall.as_nanos() as f64),
+        Request::PeakResident => peak_resident(),
+        other => Err(failed(format!("this job cannot answer {other:?}"))),
+    })
+}
+
+fn longest_free(is_over: &AtomicBool) -> Duration {
+    let mut longest = Duration::ZERO;
+    while !is_over.load(Relaxed) {
+        let (block, started) = (black_box(Box::new(0u64)), Instant::now());
+        drop(block);
+        longest = longest.max(started.elapsed());
+        thread::sleep(Duration::from_millis(1));
+    }
+    longest
+}
+
+fn leak_and_find_keeper() -> Outcome {
+    let guard = Guard::builder()
+        .rule(Rule::NoLeak)
+        .threads(Threads::Current)
+        .on_violation(OnViolation::Collect)
+        .build();
+    let mut kept = Vec::new();
+    for _ in 0..100 {
+        guard.step(|| kept.push(black_box(vec![1u8; 8 << 10])));
+        thread::sleep(Duration::from_millis(1));
+    }
+    ensure_keeper(&guard.finish())
+}
+
+pub fn reserve(more: Size) -> Outcome {
+    let mut numbers = black_box(vec![1u64; 1024]);
+    numbers.reserve(more.get() as usize / size_of::<u64>());
+    black_box(&mut numbers);
+    serve("", |request| match request {
+        Request::PeakResident => peak_resident(),
+        other => Err(failed(format!("this job cannot answer {other:?}"))),
+    })
+}
+
+fn peak_resident() -> Outcome<f64> {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let field = status.split_once("VmHWM:");
+    let kib = field.and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
+    kib.map(|kib| Size::kib(kib).get() as f64)
+        .ok_or_else(|| Absent::Skipped("/proc/self/status gives no peak resident size".into()))
+}
+
+fn ensure_keeper(report: &Report) -> Outcome {
     match report.violations.iter().any(|it| !it.keepers.is_empty()) {
-        true => Ok(verdict),
+        true => Ok(()),
         false => Err(failed(format!("no keeper was found\n{report}"))),
     }
 }

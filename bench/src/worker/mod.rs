@@ -56,6 +56,8 @@ fn run(job: Job) -> Outcome {
         Job::DroppedTracker(other_blocks) => crowds::dropped_tracker(other_blocks),
         Job::OwnMemory(policy) => heap::own_memory(policy),
         Job::Scan(blocks, mib) => keepers::scan(blocks, Size::mib(mib)),
+        Job::ScanningGuards(count) => keepers::scanning_guards(count),
+        Job::Reserve(mib) => keepers::reserve(Size::mib(mib)),
     }
 }
 
