@@ -3,9 +3,10 @@
 use rustc_hash::FxHashSet;
 
 use super::evidence::{GuardInfo, IF_BOUNDED, LOOK_FOR_A_COLLECTION, whereabouts};
+use super::request::Request;
 use super::{generation, objects, remainder};
 use crate::engine::{Doubt, Evidence, Shape, Span, StackUsage, Verdict};
-use crate::model::frameworks::{self, Fact};
+use crate::model::frameworks::Fact;
 use crate::model::{
     Frame, Frames, Layer, Memory, Place, SMALL_HEAP_BLOCK, Search, SiteKey, Size, StepId,
     framework_facts,
@@ -248,19 +249,8 @@ impl Violation {
 
     /// Where the library that the user's line calls, such as a crate of models, asks another for the blocks.
     fn line_in_library(&self) -> Option<String> {
-        let frames = &self.sites.first()?.frames;
-        let inside = &frames[..frames.iter().position(Frame::is_users)?];
-        let mut telling = inside.iter().filter(|frame| {
-            let library = frame.library.as_deref().unwrap_or_default();
-            let mut forwarding = frameworks::with(Fact::Forwards).chain(["gpu-guard"]);
-            frame.line.is_some() && !forwarding.any(|it| library.starts_with(it))
-        });
-        let called = telling.clone().next_back()?.library.as_deref()?;
-        let is_called = |frame: &&Frame| frame.library.as_deref() == Some(called);
-        let frame = telling
-            .next()
-            .filter(|it| !is_called(it))
-            .and(telling.find(is_called))?;
+        let request = Request::of(self.sites.first()?.frames.iter())?;
+        let (called, frame) = (request.library(), request.operation.and(Some(request.at))?);
         Some(format!("inside {called}, the blocks are made at {frame}"))
     }
 }

@@ -6,8 +6,8 @@
 use rustc_hash::FxHashSet;
 
 use super::evidence::never_frees;
+use super::request::Request;
 use crate::engine::{Alarm, StackUsage};
-use crate::model::frameworks::{self, Fact};
 use crate::model::{Frame, Frames, SiteKey, Size, Symbols, size};
 use crate::report::Violation;
 use crate::report::blame::{Blame, Inputs};
@@ -20,40 +20,11 @@ pub(super) struct GrowingCache {
     stacks: Vec<Frames>,
 }
 
-/// Where a library of the user's, such as a crate of models, asks for a block.
-struct Request<'a> {
-    at: &'a Frame,
-    /// The operation that it calls there, unless it allocates for itself.
-    operation: Option<&'a Frame>,
-}
-
-impl<'a> Request<'a> {
-    /// `None` where the user's own line is the one that asks, as one that calls a framework's `cat` is.
-    fn of(frames: &'a Frames) -> Option<Self> {
-        let is_telling = |frame: &&Frame| {
-            let library = frame.library.as_deref().unwrap_or_default();
-            let mut forwarding = frameworks::with(Fact::Forwards).chain(["gpu-guard"]);
-            frame.line.is_some()
-                && !forwarding.any(|it| library.starts_with(it))
-                && !frameworks::is_collection_crate(library)
-        };
-        let inside = frames.iter().take(frames.iter().position(Frame::is_users)?);
-        let inside = Vec::from_iter(inside.filter(is_telling));
-        let called = inside.last()?.library.as_deref()?;
-        let at = (inside.iter()).position(|it| it.library.as_deref() == Some(called))?;
-        let is_framework = frameworks::facts_of(called).any(|it| it == Fact::HasHandles);
-        (at > 0 || !is_framework).then(|| Self {
-            at: inside[at],
-            operation: inside[..at].last().copied(),
-        })
-    }
-}
-
 impl GrowingCache {
     pub fn find(alarm: &Alarm, inputs: &Inputs, symbols: &dyn Symbols) -> Option<Self> {
         let swelling = alarm.stacks.iter().filter(|it| it.swells_until(alarm.step));
         let mut stacks = Vec::from_iter(swelling.map(|it| symbols.frames(it.stack)));
-        stacks.retain(|frames| Request::of(frames).is_some());
+        stacks.retain(|frames| Request::of(frames.iter()).is_some());
         stacks.first()?;
         let keys: FxHashSet<_> = stacks.iter().map(SiteKey::of).collect();
         let is_scratch = |it: &StackUsage| {
@@ -93,11 +64,11 @@ impl Violation {
         let Some((cache, others)) = blame.sites.split_first() else {
             return;
         };
-        let Some(Request { at, operation }) = Request::of(&cache.frames) else {
+        let Some(request @ Request { at, operation }) = Request::of(cache.frames.iter()) else {
             return;
         };
         self.compare_with_warm_up(&cache.usage, &blame.same_line, cache.usage.last_size);
-        let library = at.library.as_deref().unwrap_or_default();
+        let library = request.library();
         let name = operation.unwrap_or(at).bare_name();
         let name = name.split('<').next().unwrap_or(name);
         self.notes.push(format!(

@@ -11,6 +11,7 @@ mod library_cache;
 mod objects;
 mod peak;
 mod remainder;
+mod request;
 mod spike;
 #[cfg(test)]
 mod tests;
