@@ -36,7 +36,11 @@ pub fn adaptive() -> Table {
             Ratio,
         );
     }
-    let mut contest = Contest::default();
+    table
+}
+
+pub fn after_leak() -> Table {
+    let (mut table, mut contest) = (Table::default(), Contest::default());
     let jobs = [Bare, Watched].map(Job::CandleAfterLeak);
     let guard = run_case(&mut contest, jobs, "after a leak", &mut table);
     table.note(contest.description(guard));

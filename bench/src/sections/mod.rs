@@ -18,7 +18,7 @@ const fn section(name: &'static str, title: &'static str, run: fn() -> Table) ->
     Section { name, title, run }
 }
 
-pub const SECTIONS: [Section; 15] = [
+pub const SECTIONS: [Section; 16] = [
     section("off", "the guard off", steps::off),
     section(
         "step",
@@ -35,6 +35,11 @@ pub const SECTIONS: [Section; 15] = [
         "adaptive",
         "the same under `no_leak` and `watch = \"adaptive\"`",
         adaptive::adaptive,
+    ),
+    section(
+        "after-leak",
+        "the same once a window has named a leak",
+        adaptive::after_leak,
     ),
     section(
         "allocation",
