@@ -238,6 +238,8 @@ pub(super) struct NodeAllocation {
 pub(super) enum MemoryNode {
     Allocation(NodeAllocation),
     Free(u64),
+    /// A graph that has been moved into its parent, and ends with that.
+    MovedGraph(u64),
 }
 
 /// A call's parameters. Each that is read by its index, and each before it, starts a 64-bit word.
@@ -295,7 +297,9 @@ impl Parameters {
 
     #[cold]
     pub fn memory_node(self, kind: Kind) -> Option<MemoryNode> {
-        // In a `CUgraphNodeParams`: the two types, and where the fields of any type begin.
+        // In a `CUgraphNodeParams`: the types, a child's ownership, and where the fields of any type begin.
+        const CHILD_GRAPH: c_int = 4;
+        const MOVED: c_int = 1;
         const ALLOCATION: c_int = 10;
         const FREE: c_int = 11;
         const FIELDS: usize = 16;
@@ -305,6 +309,9 @@ impl Parameters {
             Kind::AnyNode(index) => match self.behind(index)? {
                 ALLOCATION => self.field(index, FIELDS).map(MemoryNode::Allocation),
                 FREE => self.field(index, FIELDS).map(MemoryNode::Free),
+                CHILD_GRAPH if self.field(index, FIELDS + 8) == Some(MOVED) => {
+                    self.field(index, FIELDS).map(MemoryNode::MovedGraph)
+                }
                 _ => None,
             },
             _ => None,

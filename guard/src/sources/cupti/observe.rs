@@ -339,7 +339,9 @@ impl Seen {
                     allocated(place, node.address, node.bytes, Marks::default());
                     self.driver.note_use();
                 }
-                Some(MemoryNode::Free(address)) => _ = events::freed(DRIVER.address(address)),
+                Some(MemoryNode::Free(block) | MemoryNode::MovedGraph(block)) => {
+                    events::freed(DRIVER.address(block));
+                }
                 None => {}
             },
         }

@@ -79,3 +79,19 @@ driver_test! {
         assert!(report.usage.iter().all(|it| it.live.get() == 0), "{report}");
     }
 }
+
+driver_test! {
+    fn a_child_that_is_moved_ends_with_its_parent_and_one_that_is_cloned_does_not() {
+        use sys::CUgraphChildGraphNodeOwnership::*;
+        use_device(0);
+        let nest = |ownership| train(no_growth(), |_| {
+            let (parent, mut child) = (new_graph(), node(CUgraphNodeType::CU_GRAPH_NODE_TYPE_GRAPH));
+            child.__bindgen_anon_1.graph.graph = new_graph();
+            child.__bindgen_anon_1.graph.ownership = ownership;
+            add(parent, &[], &mut child);
+            ok(unsafe { sys::cuGraphDestroy(parent) });
+        });
+        assert_silent(&nest(CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE));
+        assert_eq!(nest(CU_GRAPH_CHILD_GRAPH_OWNERSHIP_CLONE).violations.len(), 1);
+    }
+}
