@@ -1,4 +1,5 @@
 // A stand-in for CUPTI's callback API. STAND_IN_CUPTI sets its version, which is 13.0 by default.
+// STAND_IN_REFUSAL is an error that it gives to every subscriber.
 
 #include <string.h>
 
@@ -40,6 +41,7 @@ static void on_call(uint32_t id, Call *call) {
 }
 
 static int subscribe(Subscriber **handle, Callback callback, int allows_others) {
+    if (setting("STAND_IN_REFUSAL", 0)) return setting("STAND_IN_REFUSAL", 0);
     for (int i = 0; i < MOST; i++)
         if (subscribers[i].callback && !(subscribers[i].allows_others && allows_others)) return ALREADY_SUBSCRIBED;
     *handle = &subscribers[subscribers[0].callback != 0];

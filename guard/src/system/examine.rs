@@ -71,6 +71,7 @@ fn cupti(driver: &cuda::Driver) -> Cupti {
         }
         Err(CuptiError::Missing { driver_major }) => Cupti::Missing { driver_major },
         Err(CuptiError::Taken) => Cupti::Taken,
+        Err(CuptiError::Refused(refusal)) => Cupti::Refused(refusal),
         Err(CuptiError::Unusable { path, cause }) => {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let major = name.strip_prefix("libcupti.so.");

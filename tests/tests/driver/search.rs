@@ -1,4 +1,4 @@
-//! Which copy of CUPTI is found.
+//! Which copy of CUPTI is found, and what is said if it refuses.
 
 use std::path::Path;
 
@@ -79,4 +79,28 @@ fn the_newest_wheel_is_taken() {
 #[test]
 fn a_wheel_that_is_newer_than_the_driver_is_passed_over() {
     finds_the_first("12080", &[WHEELS[1], WHEELS[0]], |_| ());
+}
+
+#[test]
+fn each_refusal_has_its_own_remedy() {
+    for (code, remedy) in [
+        ("23", "Run without that tool"),
+        ("33", "passed through whole"),
+        ("35", "NVreg_RestrictProfilingToAdminUsers=0"),
+        ("40", "host's administrator"),
+        ("41", "devtools"),
+        ("42", "another GPU"),
+        ("43", "not divided"),
+        ("44", "turn SLI off"),
+        ("45", "outside WSL"),
+        ("15", "GPU_GUARD_CUPTI"),
+    ] {
+        let ran = passes(&[("STAND_IN_REFUSAL", code)], || {
+            use_device(0);
+            let strict = || train(gpu_guard::Guard::builder(), |_| free_async(pooled(SIZE)));
+            println!("{}", panic_of(strict));
+        });
+        assert_says(&ran.stdout, &["cannot apply `strict`", remedy]);
+        assert_eq!(ran.stdout.contains("GPU_GUARD_CUPTI"), code == "15");
+    }
 }

@@ -20,7 +20,7 @@ pub(crate) enum Unwatched {
     Refused(#[from] CuptiError),
     #[error(
         "CUPTI stopped with its fatal error {0}, so some allocations went unseen. Name a \
-         `libcupti.so` that suits the driver in `GPU_GUARD_CUPTI`"
+         CUPTI library that suits the driver in `GPU_GUARD_CUPTI`"
     )]
     Died(Code),
     #[error(

@@ -1,5 +1,6 @@
 //! Loads CUPTI and subscribes to driver calls through it.
 
+mod refusal;
 mod search;
 
 use std::env;
@@ -10,6 +11,7 @@ use std::ptr::null_mut;
 use libloading::Library;
 
 use super::cuda::{Driver, Handle, Status};
+pub(crate) use refusal::Refusal;
 
 /// A `CUpti_CallbackDomain`.
 pub(crate) type Domain = c_int;
@@ -24,6 +26,7 @@ const FATAL_ERROR: CallbackId = 1;
 
 /// A `CUptiResult`.
 pub(crate) type Code = c_int;
+const DISABLED_BY_A_PROFILER: Code = 23;
 const ALREADY_SUBSCRIBED: Code = 39;
 
 /// The first version in which subscribers can share CUPTI.
@@ -73,7 +76,7 @@ struct SubscriberOptions {
 pub(crate) enum CuptiError {
     #[error(
         "CUPTI was not found. Install it with the CUDA toolkit, conda's `cuda-cupti` or pip's \
-         `{}`, and name `libcupti.so` in `GPU_GUARD_CUPTI` if it is somewhere unusual",
+         `{}`, and name its library in `GPU_GUARD_CUPTI` if it is somewhere unusual",
         pip_package(*driver_major)
     )]
     Missing { driver_major: u32 },
@@ -82,10 +85,12 @@ pub(crate) enum CuptiError {
     )]
     Taken,
     #[error(
-        "CUPTI could not be used from {} ({cause}). Name a `libcupti.so` that suits the driver in `GPU_GUARD_CUPTI`",
+        "CUPTI could not be used from {} ({cause}). Name a CUPTI library that suits the driver in `GPU_GUARD_CUPTI`",
         path.display()
     )]
     Unusable { path: PathBuf, cause: String },
+    #[error("CUPTI cannot be used here: {0}. To have it, {remedy}", remedy = .0.remedy())]
+    Refused(#[from] Refusal),
 }
 
 /// The package on PyPI whose CUPTI suits a driver.
@@ -121,6 +126,7 @@ pub(crate) fn subscribe(
     callback: Callback,
     calls: &[CallbackId],
 ) -> Result<Subscription, CuptiError> {
+    refusal::before_subscribing(Path::new("/"))?;
     let driver_major = driver.major_version().unwrap_or(13);
     let named = env::var_os("GPU_GUARD_CUPTI")
         .filter(|path| !path.is_empty())
@@ -194,9 +200,13 @@ impl Cupti {
         callback: Callback,
         calls: &[CallbackId],
     ) -> Result<Subscription, CuptiError> {
-        let refused = |code| CuptiError::Unusable {
-            path: self.path.clone(),
-            cause: format!("CUPTI error {code}"),
+        let refused = |code| match (code, Refusal::of(code)) {
+            (_, Some(refusal)) => refusal.into(),
+            (ALREADY_SUBSCRIBED | DISABLED_BY_A_PROFILER, _) => CuptiError::Taken,
+            _ => CuptiError::Unusable {
+                path: self.path.clone(),
+                cause: format!("CUPTI error {code}"),
+            },
         };
         let mut subscriber = null_mut();
         let mut options = SubscriberOptions {
@@ -221,7 +231,6 @@ impl Cupti {
                 cupti: self,
                 subscriber,
             },
-            ALREADY_SUBSCRIBED => return Err(CuptiError::Taken),
             code => return Err(refused(code)),
         };
         // SAFETY: CUPTI has just given the handle.

@@ -4,19 +4,42 @@ use std::cmp::Reverse;
 use std::env;
 use std::path::{Path, PathBuf};
 
-const FOLDERS: [&str; 5] = [
-    "lib64",
-    "lib",
-    "targets/*/lib",
-    "extras/CUPTI/lib64",
-    "lib/python3*/*-packages/nvidia/cu*/lib",
-];
+/// Where a system's installers put CUPTI. Each part is a pattern.
+struct Layout {
+    file: &'static str,
+    /// The folders under the prefix of a toolkit, of conda or of pip.
+    folders: &'static [&'static str],
+    toolkits: &'static [&'static str],
+}
 
-const FILE: &str = if cfg!(windows) {
-    "cupti64_*.dll"
-} else {
-    "libcupti.so*"
+const UNIX: Layout = Layout {
+    file: "libcupti.so*",
+    folders: &[
+        "lib64",
+        "lib",
+        "targets/*/lib",
+        "extras/CUPTI/lib64",
+        "lib/python3*/*-packages/nvidia/cu*/lib",
+    ],
+    toolkits: &["/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda"],
 };
+
+const WINDOWS: Layout = Layout {
+    file: "cupti64_*.dll",
+    folders: &[
+        "extras/CUPTI/lib64",
+        "Library/bin",
+        "Library/bin/x64",
+        "Lib/site-packages/nvidia/cu*/bin",
+        "Lib/site-packages/nvidia/cu*/bin/x86_64",
+        // Windows finds libraries on `PATH`, whose prefixes are searched.
+        "bin",
+        "lib64",
+    ],
+    toolkits: &["C:/Program Files/NVIDIA GPU Computing Toolkit/CUDA/v*"],
+};
+
+const LAYOUT: Layout = if cfg!(windows) { WINDOWS } else { UNIX };
 
 /// The copy that the process has already, the toolkit that the user has named, the loader's own
 /// search, and then the usual places of conda, pip and the toolkit.
@@ -30,9 +53,8 @@ pub(super) fn candidates(driver_major: u32) -> impl Iterator<Item = PathBuf> {
     let programs = env::var_os("PATH").unwrap_or_default();
     others.extend(env::split_paths(&programs).filter_map(|bin| Some(bin.parent()?.to_owned())));
     others.extend(env::home_dir().map(|home| home.join(".local")));
-    let others = patterns(others)
-        .chain(["/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda"].map(String::from));
-    let under = move |prefix: String| best_first(&prefix, driver_major);
+    let others = patterns(others).chain(LAYOUT.toolkits.iter().map(|&it| it.to_owned()));
+    let under = move |prefix: String| best_first(&LAYOUT, &prefix, driver_major);
     (loaded().into_iter())
         .chain(toolkits.flat_map(under))
         .chain(names(driver_major))
@@ -60,14 +82,17 @@ fn patterns(prefixes: Vec<PathBuf>) -> impl Iterator<Item = String> {
 }
 
 /// The libraries under a pattern of prefixes: the newest first, of those that the driver can run.
-fn best_first(prefix: &str, driver_major: u32) -> Vec<PathBuf> {
-    let matches = FOLDERS.map(|folder| glob::glob(&format!("{prefix}/{folder}/{FILE}")));
-    let mut found: Vec<PathBuf> = matches.into_iter().flatten().flatten().flatten().collect();
+fn best_first(layout: &Layout, prefix: &str, driver_major: u32) -> Vec<PathBuf> {
+    let in_folder = |folder| glob::glob(&format!("{prefix}/{folder}/{}", layout.file));
+    let matches = layout.folders.iter().flat_map(in_folder);
+    let mut found: Vec<PathBuf> = matches.flatten().flatten().collect();
     found.sort_by_cached_key(|path| {
         // The toolkit also has each library under a name with a year, such as `libcupti.so.2025.3.1`.
-        let name = Path::new(path.file_name().unwrap_or_default());
-        let major = numbers(name).first().copied().filter(|&major| major < 2000);
-        Reverse((major.filter(|&it| it <= driver_major), numbers(path)))
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let version = numbers(Path::new(name.trim_start_matches("cupti64")));
+        let major = version.first().copied().filter(|&major| major < 2000);
+        let is_too_new = major > Some(driver_major);
+        (is_too_new, Reverse((major, numbers(path))))
     });
     found
 }
@@ -78,26 +103,42 @@ fn numbers(path: &Path) -> Vec<u32> {
     runs.filter_map(|digits| digits.parse().ok()).collect()
 }
 
-#[cfg(all(test, unix, feature = "enabled"))]
+#[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn toolkits_are_tried_by_number_and_those_newer_than_the_driver_last() {
-        let root = tempfile::tempdir().unwrap();
-        let expected = [
+        let files = [
             "cuda-12.10/extras/CUPTI/lib64/libcupti.so.12",
             "cuda-12.9/lib64/libcupti.so.12",
             "cuda-11.8/lib64/libcupti.so.11.8",
             "cuda-9.2/lib64/libcupti.so.9.2",
             "cuda-13.0/lib64/libcupti.so.13",
         ];
-        let expected = expected.map(|file| root.path().join(file));
+        assert_order(&UNIX, 12, &files);
+    }
+
+    #[test]
+    fn the_wheels_and_the_toolkit_are_found_on_windows() {
+        let [new, old, toolkit] = [
+            "venv/Lib/site-packages/nvidia/cu13/bin/x86_64/cupti64_13.dll",
+            "venv/Lib/site-packages/nvidia/cuda_cupti/bin/cupti64_2025.2.1.dll",
+            "v12.4/extras/CUPTI/lib64/cupti64_2024.1.1.dll",
+        ];
+        assert_order(&WINDOWS, 13, &[new, old]);
+        assert_order(&WINDOWS, 12, &[old, new]);
+        assert_order(&WINDOWS, 12, &[toolkit]);
+    }
+
+    fn assert_order(layout: &Layout, driver_major: u32, files: &[&str]) {
+        let root = tempfile::tempdir().unwrap();
+        let expected = Vec::from_iter(files.iter().map(|file| root.path().join(file)));
         for file in &expected {
             std::fs::create_dir_all(file.parent().unwrap()).unwrap();
             std::fs::write(file, "").unwrap();
         }
-        let prefix = format!("{}/cuda-*", root.path().display());
-        assert_eq!(best_first(&prefix, 12), expected);
+        let prefix = format!("{}/*", root.path().display());
+        assert_eq!(best_first(layout, &prefix, driver_major), expected);
     }
 }

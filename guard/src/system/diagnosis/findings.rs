@@ -2,7 +2,7 @@
 
 use super::{CudaVersion, Diagnosis, Finding, Problem, Severity};
 use crate::model::Size;
-use crate::sys::cupti::pip_package;
+use crate::sys::cupti::{Refusal, pip_package};
 use crate::sys::nvml::Card;
 
 /// The oldest driver that cudarc supports. It has the stream-ordered allocator.
@@ -59,6 +59,7 @@ pub(crate) enum Cupti {
     /// A file was found or named, and does not work.
     Unusable(String),
     Taken,
+    Refused(Refusal),
     /// It refuses a driver that is older than its toolkit.
     NewerThanDriver,
 }
@@ -287,6 +288,11 @@ impl Cupti {
                 format!("CUPTI is taken by another tool in this process, {cost}"),
                 "run without Nsight, compute-sanitizer or the framework's profiler, and unset \
                  CUDA_INJECTION64_PATH",
+            ),
+            Cupti::Refused(refusal) => warning(
+                Problem::CuptiMissing,
+                format!("{refusal}, {cost}"),
+                refusal.remedy(),
             ),
             Cupti::NewerThanDriver => warning(
                 Problem::DriverTooOld,
