@@ -4,6 +4,7 @@
 const ALWAYS_WRITTEN: usize = 256 << 10;
 
 /// Allocators map anything larger afresh. Some sandboxes call every page resident, so it is not asked about.
+#[cfg(unix)]
 const LARGEST_REUSED: usize = 32 << 20;
 
 /// Writes zeros to the bytes that may hold old values. A page that is not resident has none, unless it is in swap.
@@ -16,6 +17,7 @@ pub(crate) unsafe fn old_values(start: *mut u8, length: usize) {
     unsafe {
         match length {
             ..=ALWAYS_WRITTEN => start.write_bytes(0, length),
+            #[cfg(unix)]
             _ if length <= LARGEST_REUSED => resident_pages(start, length),
             _ => {}
         }
@@ -24,6 +26,7 @@ pub(crate) unsafe fn old_values(start: *mut u8, length: usize) {
 
 /// # Safety
 /// The same.
+#[cfg(unix)]
 #[inline(never)]
 unsafe fn resident_pages(start: *mut u8, length: usize) {
     const PAGES_AT_ONCE: usize = 512;
@@ -46,7 +49,7 @@ unsafe fn resident_pages(start: *mut u8, length: usize) {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use super::*;
 

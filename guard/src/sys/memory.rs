@@ -30,12 +30,17 @@ fn read_some(address: u64, into: &mut [u8]) -> io::Result<usize> {
     let iov_len = into.len();
     let [local, remote] = [into.as_mut_ptr().cast(), address as *mut _]
         .map(|iov_base| libc::iovec { iov_base, iov_len });
-    // SAFETY: the kernel writes only to `into`, and checks the other address itself.
-    let done = unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) };
-    usize::try_from(done).or_else(|_| match io::Error::last_os_error() {
-        error if error.raw_os_error() == Some(libc::EFAULT) => Ok(0),
-        error => Err(io::Error::other(format!("`process_vm_readv`: {error}"))),
-    })
+    loop {
+        // SAFETY: the kernel writes only to `into`, and checks the other address itself.
+        let done = unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) };
+        match usize::try_from(done).map_err(|_| io::Error::last_os_error()) {
+            Ok(done) => return Ok(done),
+            Err(error) if error.raw_os_error() == Some(libc::EFAULT) => return Ok(0),
+            // Under gVisor, a signal can interrupt it.
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(io::Error::other(format!("`process_vm_readv`: {error}"))),
+        }
+    }
 }
 
 #[cfg(not(target_os = "linux"))]

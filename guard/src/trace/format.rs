@@ -5,7 +5,6 @@
 //! needs a new version.
 
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use super::words::{Headroom, Word};
 use crate::model::{
@@ -111,7 +110,7 @@ pub(crate) struct Dropped {
 }
 
 /// The open steps that an event belongs to.
-pub(crate) type Steps = SmallVec<[Step; 1]>;
+pub(crate) type Steps = Vec<Step>;
 
 /// Declares the records' types. A field with `?` is left out where it has its default, as in `docs/traces.md`.
 macro_rules! records {

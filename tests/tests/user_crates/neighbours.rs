@@ -1,4 +1,6 @@
-//! gpu-guard leaves the choice of cudarc's version and link mode to the program.
+//! gpu-guard leaves the choice of cudarc's version and link mode to the program, and other crates as they are.
+
+use std::collections::BTreeSet;
 
 use crate::project::{Project, by_path, succeed};
 
@@ -52,4 +54,21 @@ fn the_cuda_back_end_yields_to_dynamic_linking() {
         matches!(&found[..], [only] if only.contains("dynamic-linking")),
         "{found:#?}"
     );
+}
+
+#[test]
+fn turning_the_guard_on_changes_no_crate_under_candle() {
+    let candle = "candle-nn = \"0.11\"\n[features]\nguard = [\"gpu-guard/enabled\"]\n";
+    let project = Project::program("beside-candle", "", &(by_path("gpu-guard", "") + candle));
+    let crates = |features: &str| {
+        let mut tree = project.cargo(&format!(
+            "tree {features} --prefix none --no-dedupe --format"
+        ));
+        let tree = succeed(tree.arg("{p} {f}")).stdout;
+        let is_theirs = |line: &&str| !line.starts_with("gpu-guard") && !line.starts_with("beside");
+        BTreeSet::from_iter(tree.lines().filter(is_theirs).map(str::to_owned))
+    };
+    let (off, on) = (crates(""), crates("--features guard"));
+    assert!(off.iter().any(|line| line.starts_with("candle-core")));
+    assert_eq!(Vec::from_iter(off.difference(&on)), [""; 0]);
 }

@@ -5,6 +5,7 @@ pub(crate) mod harness;
 pub(crate) mod output;
 pub(super) mod recording;
 pub(crate) mod remainders;
+#[cfg(unix)]
 pub(super) mod signals;
 mod state;
 pub(super) mod status;

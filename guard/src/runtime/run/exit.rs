@@ -7,7 +7,7 @@ use super::end;
 use crate::config::{Suppressions, environment};
 use crate::report::notices;
 use crate::runtime::guard::list;
-use crate::runtime::process::{self, fork, harness, output, recording, signals, status};
+use crate::runtime::process::{self, fork, harness, output, recording, status};
 use crate::trace::writer::ProcessEnd;
 
 /// Opens the trace and asks to be told of the end, unless that has been done.
@@ -19,7 +19,8 @@ pub(super) fn prepare() {
     PREPARED.call_once(|| {
         harness::get();
         status::at_exit(at_exit);
-        signals::watch(|signal| give_last_verdicts(ProcessEnd::Signal(signal)));
+        #[cfg(unix)]
+        process::signals::watch(|signal| give_last_verdicts(ProcessEnd::Signal(signal)));
         warnings.extend(environment::get().iter().flat_map(|it| it.warnings.clone()));
         warnings.extend(recording::open().err());
     });
@@ -34,7 +35,8 @@ pub(crate) fn end_all_guards() {
 }
 
 fn at_exit(status: Option<c_int>) {
-    signals::wait_if_dying();
+    #[cfg(unix)]
+    process::signals::wait_if_dying();
     give_last_verdicts(status.map_or(ProcessEnd::Unknown, |it| ProcessEnd::Status(it & 0xff)));
     status::settle(status);
 }

@@ -2,10 +2,10 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr::null_mut;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use libloading::Library;
-use once_cell::sync::OnceCell;
 
 use self::array::{Descriptor, MOST_LEVELS};
 use crate::model::{DeviceMemory, Memory, Ordinal, Place, Size};
@@ -38,7 +38,7 @@ macro_rules! functions {
         #[cfg_attr(not(feature = "system"), allow(dead_code))]
         pub(crate) struct Driver {
             _library: Library,
-            devices: OnceCell<Ordinal>,
+            devices: OnceLock<Ordinal>,
             is_in_use: AtomicBool,
             $($field: Option<unsafe extern "system" fn($($argument),*) -> Status>,)*
         }
@@ -92,7 +92,7 @@ pub(crate) mod helper;
 #[cfg(feature = "system")]
 mod probe;
 
-static DRIVER: OnceCell<Driver> = OnceCell::new();
+static DRIVER: OnceLock<Driver> = OnceLock::new();
 
 /// The driver, if [`load`] has found one.
 #[inline]
@@ -107,9 +107,11 @@ pub(crate) fn load() -> Option<&'static Driver> {
     } else {
         "libcuda.so.1"
     };
-    // SAFETY: loading the driver runs only its own initialisers.
-    let load = || unsafe { Library::new(name) }.map(Driver::bind);
-    DRIVER.get_or_try_init(load).ok()
+    loaded().or_else(|| {
+        // SAFETY: loading the driver runs only its own initialisers.
+        let library = unsafe { Library::new(name) }.ok()?;
+        Some(DRIVER.get_or_init(|| Driver::bind(library)))
+    })
 }
 
 impl Driver {
@@ -126,10 +128,11 @@ impl Driver {
     /// Zero until the program has initialised CUDA.
     #[inline]
     pub fn device_count(&self) -> Ordinal {
-        let count = self
-            .devices
-            .get_or_try_init(|| self.count_devices().ok_or(()));
-        count.map_or(0, |&count| count)
+        let count = || {
+            self.count_devices()
+                .map(|it| self.devices.get_or_init(|| it))
+        };
+        self.devices.get().or_else(count).map_or(0, |&count| count)
     }
 
     /// Unlike [`Self::device_count`], this calls the driver every time.
