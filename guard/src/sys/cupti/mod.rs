@@ -11,7 +11,7 @@ use std::ptr::null_mut;
 use libloading::Library;
 
 use super::cuda::{Driver, Handle, Status};
-pub(crate) use refusal::Refusal;
+pub(crate) use refusal::{Code, Refusal};
 
 /// A `CUpti_CallbackDomain`.
 pub(crate) type Domain = c_int;
@@ -24,8 +24,6 @@ pub(crate) const CONTEXT_ENDS: CallbackId = 2;
 pub(crate) const STATE: Domain = 6;
 const FATAL_ERROR: CallbackId = 1;
 
-/// A `CUptiResult`.
-pub(crate) type Code = c_int;
 const DISABLED_BY_A_PROFILER: Code = 23;
 const ALREADY_SUBSCRIBED: Code = 39;
 

@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::path::Path;
 
-use super::Code;
+/// A `CUptiResult`.
+pub(crate) type Code = std::ffi::c_int;
 
 /// Why the machine rules CUPTI out. The message is the cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
