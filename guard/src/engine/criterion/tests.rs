@@ -291,6 +291,20 @@ fn a_cache_is_extended_evenly_unless_a_later_prompt_joins_it() {
 }
 
 #[test]
+fn later_prompts_show_although_each_brings_a_mask_and_scratch_space_is_none() {
+    let is_even = |tokens: fn(u64) -> u64, others: &[Block]| {
+        let cache = (1..=100).map(|step| (step, step + 1, tokens(step) * KIB));
+        extension::is_even(&history(100, cache.chain(others.iter().copied())), 100)
+    };
+    let masks = [21, 41, 61, 81].map(|step| (step, NEVER, KIB));
+    assert!(!is_even(|step| 15 * step.div_ceil(20) + step, &masks));
+    assert!(is_even(
+        |step| 15 + step,
+        &[(7, NEVER, MIB), (40, NEVER, MIB)]
+    ));
+}
+
+#[test]
 fn a_total_rises_beneath_a_saw_tooth() {
     let level = |step| step * 100 * KIB + step % 16 * MIB;
     assert_leak(verdict_of_total(1024, level), Shape::TotalRises, 100 * KIB);
