@@ -31,8 +31,8 @@ pub enum Job {
     VaryingCandle(Watcher),
     /// The same model after a leak that starts at step 5,000, which `watch = "adaptive"` names if it is watched.
     CandleAfterLeak(Mode),
-    /// The same model under `no_growth` and under `no_leak`, by turns.
-    CandleRules,
+    /// The same model under `no_growth` and under `no_leak`, by turns, after so many steps of `no_leak`.
+    CandleRules(usize),
     Allocation(Watcher),
     SmallBlocks(HostAllocator),
     Threads(usize),

@@ -79,11 +79,11 @@ pub fn candle() -> Table {
     let floor = contest.enter(built(empty_callback(Job::Candle)), 3, &[Watched]);
     let guard = contest.enter(own(Watcher::Guard), 3, &[Watched]);
     let counters = contest.enter(own(Watcher::Counters), 3, &[Bare, Watched]);
-    let rules = contest.enter(
-        built(on_gpu(Program::Own(Job::CandleRules))),
-        3,
-        &[Bare, Watched],
-    );
+    // The remainders are read ever more seldom, so the age of the run matters.
+    let [young, old] = [0, 1024].map(|age| {
+        let program = built(on_gpu(Program::Own(Job::CandleRules(age))));
+        contest.enter(program, 3, &[Bare, Watched])
+    });
     contest.run(Duration::from_secs(18));
 
     let base = contest.times(plain, Bare);
@@ -114,10 +114,15 @@ pub fn candle() -> Table {
     table
         .row(
             "`no_leak`, against `no_growth` in the same processes",
-            against_itself(rules),
+            against_itself(old),
             Ratio,
         )
         .at_most(1.01);
+    table.row(
+        "  in its first few hundred steps",
+        against_itself(young),
+        Ratio,
+    );
     table
         .row(
             "`no_growth`, counters only",

@@ -23,9 +23,12 @@ pub fn fixed(watcher: &Watcher) -> Outcome {
 
 /// `no_growth` is the bare mode and `no_leak` the watched one, since processes differ more than the rules
 /// do. Each turn has a thread of its own, or `no_leak` would judge the other's steps as time between its own.
-pub fn both_rules() -> Outcome {
+pub fn both_rules(age: usize) -> Outcome {
     let (mut trainer, _) = trainer()?;
     let guards = [Rule::NoGrowth, Rule::NoLeak].map(|rule| Guard::builder().rule(rule).build());
+    for _ in 0..age {
+        guards[1].step(|| trainer.step().map_err(failed))?;
+    }
     let mut turn = |mode| {
         let guard = &guards[usize::from(mode == Mode::Watched)];
         let work = || {

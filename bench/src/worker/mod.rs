@@ -40,9 +40,9 @@ fn run(job: Job) -> Outcome {
         #[cfg(feature = "candle")]
         Job::CandleAfterLeak(mode) => candle::after_leak(mode),
         #[cfg(feature = "candle")]
-        Job::CandleRules => candle::both_rules(),
+        Job::CandleRules(age) => candle::both_rules(*age),
         #[cfg(not(feature = "candle"))]
-        Job::Candle(_) | Job::VaryingCandle(_) | Job::CandleAfterLeak(_) | Job::CandleRules => {
+        Job::Candle(_) | Job::VaryingCandle(_) | Job::CandleAfterLeak(_) | Job::CandleRules(_) => {
             Err(failed("this build has no candle"))
         }
         Job::Allocation(watcher) => gpu::allocation(&watcher),

@@ -47,14 +47,15 @@ impl Malloc {
         })
     }
 
-    /// `None` if other threads allocate too fast for two readings to agree.
-    pub fn beyond_rust(self) -> Option<SignedBytes> {
+    /// `None` if other threads allocate too fast for two readings to agree. An `earlier` one can be the first of
+    /// the two, which halves the time while nothing changes.
+    pub fn beyond_rust(self, earlier: Option<SignedBytes>) -> Option<SignedBytes> {
         let read = || {
             let rust = heap_sums::sums().filter(|_| self.serves_rust);
             (self.in_use)() - rust.map_or(0, |it| it.all)
         };
-        let mut last = read();
-        (1..MOST_READINGS).find_map(|_| {
+        let mut last = earlier.unwrap_or_else(read);
+        (0..MOST_READINGS).find_map(|_| {
             let earlier = std::mem::replace(&mut last, read());
             (earlier.abs_diff(last) < JITTER).then_some(last)
         })

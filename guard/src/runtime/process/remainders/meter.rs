@@ -192,13 +192,13 @@ impl Meter {
         self.slowly((Slow::Devices, need), |meter| {
             readings.extend(meter.read_devices(&mut found))
         });
-        self.slowly((Slow::Malloc, need), |_| {
+        self.slowly((Slow::Malloc, need), |meter| {
+            let place = Place::HEAP.at(Layer::Malloc);
+            let earlier = meter.levels.get(&place).map(|it| it.bytes);
             match heap.map(|_| *MALLOC.get_or_init(Malloc::find)) {
-                Some(Some(malloc)) => readings.extend(
-                    malloc
-                        .beyond_rust()
-                        .map(|it| (Place::HEAP.at(Layer::Malloc), it)),
-                ),
+                Some(Some(malloc)) => {
+                    readings.extend(malloc.beyond_rust(earlier).map(|it| (place, it)))
+                }
                 Some(None) => found.unseen.push(Layer::Malloc),
                 None => {}
             }
