@@ -42,6 +42,10 @@ pub(crate) enum Fact {
         kernels: u64,
         help: &'static str,
     },
+    /// It keeps a plan for each shape that it meets in C's `malloc`, which may come to this much.
+    PlanCache(Size),
+    /// The total of the gauge with this name includes a cache, which may come to this much.
+    CacheInGauge(&'static str, Size),
     /// What it allocates are the pages of its pool. In the help, `{step}` stands for the step.
     Pool { help: &'static str },
     /// Its worker threads allocate at their first task.
@@ -60,7 +64,8 @@ const TABLE: &[(&str, &[Fact])] = &[
         Crates(&["cudarc"]), Binaries(&["libcuda", "libcupti", "libnvrtc"]),
     ]),
     ("cudart", &[FixedKernels, Binaries(&["libcudart"])]),
-    ("cublas", &[FixedKernels, PoolsObjects, Binaries(&[
+    // cuBLAS keeps up to 8,192 plans, of under 1 KiB each.
+    ("cublas", &[FixedKernels, PoolsObjects, PlanCache(Size::mib(16)), Binaries(&[
         "libcublas", "libcublasLt", "libcurand", "libcufft", "libcusolver", "libcusparse", "libcudnn", "libnccl",
     ])]),
     ("candle", &[
@@ -68,7 +73,12 @@ const TABLE: &[(&str, &[Fact])] = &[
         Crates(&["candle-core", "candle-nn", "candle-transformers"]), Models(&["candle-transformers"]),
         Copies(&["to_vec1", "to_vec2", "to_vec3"]),
     ]),
-    ("burn", &[HasAdapter, HasHandles, Prefix("burn-"), Copies(&["into_data", "to_data"])]),
+    ("burn", &[
+        HasAdapter, HasHandles, Prefix("burn-"), Copies(&["into_data", "to_data"]),
+        // From 0.22 on, it keeps the arguments of up to 4,096 launches in its pools, at about 200 bytes each.
+        // An optimiser's scalars differ in each step, so healthy training fills that.
+        CacheInGauge("burn's device pools", Size::mib(2)),
+    ]),
     ("cubecl", &[
         HasHandles, PoolsObjects, Prefix("cubecl"),
         // burn's fusion compiles and keeps a new kernel whenever the timing of threads cuts its queue in a

@@ -72,6 +72,24 @@ pub(crate) fn each_library<F: FnMut(&libc::dl_phdr_info, &[ProgramHeader]) -> bo
     unsafe { libc::dl_iterate_phdr(Some(call::<F>), (&raw mut visit).cast()) };
 }
 
+/// The names of the loaded libraries' files.
+pub(crate) fn library_files() -> Vec<String> {
+    cfg_select! {
+        target_os = "linux" => {
+            let mut files = Vec::new();
+            each_library(|library, _| {
+                // SAFETY: the loader's strings are null or terminated.
+                let path = unsafe { library.dlpi_name.as_ref().map(|it| std::ffi::CStr::from_ptr(it)) };
+                let path = path.unwrap_or_default().to_string_lossy();
+                files.extend(path.rsplit('/').next().map(str::to_owned));
+                true
+            });
+            files
+        }
+        _ => Vec::new(),
+    }
+}
+
 /// The writable segments of the program or library that this crate is part of: Rust's statics.
 #[cfg(target_os = "linux")]
 pub(crate) fn statics() -> Vec<Range<u64>> {

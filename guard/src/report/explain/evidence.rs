@@ -33,16 +33,21 @@ pub(crate) struct GuardInfo {
     pub window: Option<Option<StepId>>,
 }
 
+pub(super) fn gauge_of(place: Place, watched: &[Source]) -> Option<&Source> {
+    let Layer::Gauge(number) = place.layer else {
+        return None;
+    };
+    let mut gauges = watched
+        .iter()
+        .filter(|it| matches!(it, Source::Gauge { .. }));
+    gauges.nth(number.into())
+}
+
 /// A place with its preposition, as in `on cuda:0`.
 pub(super) fn whereabouts(place: Place, watched: &[Source]) -> String {
     match place.layer {
-        Layer::Gauge(number) => {
-            let mut gauges = watched
-                .iter()
-                .filter(|source| matches!(source, Source::Gauge { .. }));
-            gauges
-                .nth(number.into())
-                .map_or("in a gauge".to_owned(), |gauge| format!("in {gauge}"))
+        Layer::Gauge(_) => {
+            gauge_of(place, watched).map_or("in a gauge".to_owned(), |gauge| format!("in {gauge}"))
         }
         Layer::Lent | Layer::Counters => format!("in {place}"),
         Layer::PoolReserve => format!("in {}", place.at(Layer::Counters)),

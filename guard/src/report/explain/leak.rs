@@ -2,13 +2,13 @@
 
 use rustc_hash::FxHashSet;
 
-use super::evidence::{GuardInfo, IF_BOUNDED, LOOK_FOR_A_COLLECTION, whereabouts};
+use super::evidence::{GuardInfo, IF_BOUNDED, LOOK_FOR_A_COLLECTION, gauge_of, whereabouts};
 use super::request::Request;
 use super::{generation, objects, remainder};
 use crate::engine::{Doubt, Evidence, Shape, Span, StackUsage, Verdict};
-use crate::model::frameworks::Fact;
+use crate::model::frameworks::{self, Fact};
 use crate::model::{
-    Frame, Frames, Layer, Memory, Place, SMALL_HEAP_BLOCK, Search, SiteKey, Size, StepId,
+    Frame, Frames, Layer, Memory, Place, SMALL_HEAP_BLOCK, Search, SiteKey, Size, Source, StepId,
     framework_facts,
 };
 use crate::report::blame::{Blame, Inputs};
@@ -37,6 +37,15 @@ fn is_log_at(inputs: &Inputs, site: &SiteShare, gain: &Evidence) -> bool {
     (is_one_block || are_small) && is_log(inputs, gain, held)
 }
 
+/// Whether a gauge's gain may be all that of a framework's own cache. A written threshold overrules this too.
+fn is_cache_in_gauge(inputs: &Inputs, gain: &Evidence) -> bool {
+    let Some(Source::Gauge { name }) = gauge_of(inputs.place, inputs.watched) else {
+        return false;
+    };
+    let covers = |(_, fact)| matches!(fact, Fact::CacheInGauge(of, most) if of == name && gain.bytes < most.get());
+    inputs.rules.threshold.is_none() && frameworks::facts().any(covers)
+}
+
 /// Judges each site over `span`. A counter or a gauge has no sites, and comes with its verdict.
 pub(super) fn blame(inputs: &Inputs, span: Span, of_total: Option<Verdict>) -> Blame {
     let (mut sites, mut doubts, mut total) = (inputs.sites.all.clone(), Vec::new(), None);
@@ -50,6 +59,8 @@ pub(super) fn blame(inputs: &Inputs, span: Span, of_total: Option<Verdict>) -> B
         }
         // Every library's caches fill a remainder ever more slowly, and no line could be named.
         Some(_) if inputs.place.is_remainder() => {}
+        Some(Verdict::Leak(gain) | Verdict::InDoubt(_, gain))
+            if is_cache_in_gauge(inputs, &gain) => {}
         Some(Verdict::InDoubt(doubt, gain)) => doubts.push((doubt, gain, Frames::default())),
         Some(Verdict::Leak(gain)) => total = Some(gain),
         _ => {}

@@ -14,11 +14,14 @@ fn built_in(watched: &[Source]) -> impl Iterator<Item = &str> {
     lists.flatten().map(String::as_str)
 }
 
-/// The least gain that counts. A framework's cache of kernels lies in the remainders too.
+/// The least gain that counts. A framework's caches of kernels and of plans lie in the remainders too.
 pub(super) fn least_gain(place: Place, rules: &Rules, watched: &[Source]) -> Size {
     let facts = built_in(watched).flat_map(frameworks::facts_of);
     let caches = facts.filter_map(|fact| match fact {
         Fact::KernelCache { most, .. } => Some(most),
+        Fact::PlanCache(most) if place.layer == Layer::Malloc && rules.threshold.is_none() => {
+            Some(most)
+        }
         _ => None,
     });
     caches.fold(rules.large(place), Size::max)

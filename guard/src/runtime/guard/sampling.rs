@@ -47,8 +47,7 @@ impl Sampling {
         let mut seen = Seen::default();
         if is_judging {
             remainders::add_judge();
-            seen.frameworks
-                .extend(frameworks::built_in().map(str::to_owned));
+            seen.frameworks = frameworks::in_use();
         }
         Self {
             next: AtomicU64::new(if is_judging || recording::is_on() {
@@ -95,7 +94,12 @@ impl Sampling {
             devices,
             unseen,
         } = remainders::measure(need);
+        // A library may be loaded at its first use.
+        let frameworks = due.is_power_of_two().then(frameworks::in_use);
         let mut seen = self.seen.lock();
+        if let Some(frameworks) = frameworks {
+            seen.frameworks = frameworks;
+        }
         seen.unseen.extend(unseen);
         seen.unseen.sort();
         seen.unseen.dedup();

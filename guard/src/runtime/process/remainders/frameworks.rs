@@ -22,8 +22,15 @@ static BUILT_IN: LazyLock<BTreeSet<&str>> = LazyLock::new(|| {
     found
 });
 
-pub(crate) fn built_in() -> impl Iterator<Item = &'static str> {
-    BUILT_IN.iter().copied()
+/// Those, and the families with a cache of plans whose libraries have been loaded by now. Hold no lock.
+pub(crate) fn in_use() -> Vec<String> {
+    let mut found = BUILT_IN.clone();
+    for file in memory::library_files() {
+        let stem = file.split('.').next().unwrap_or_default();
+        let caches = frameworks::facts_of(stem).filter(|it| matches!(it, Fact::PlanCache(_)));
+        found.extend(caches.flat_map(frameworks::with));
+    }
+    found.into_iter().map(str::to_owned).collect()
 }
 
 pub(super) fn any_has(fact: Fact) -> bool {
