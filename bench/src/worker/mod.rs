@@ -40,7 +40,7 @@ fn run(job: Job) -> Outcome {
         #[cfg(feature = "candle")]
         Job::CandleAfterLeak(mode) => candle::after_leak(mode),
         #[cfg(feature = "candle")]
-        Job::CandleRules(age) => candle::both_rules(*age),
+        Job::CandleRules(age) => candle::both_rules(age),
         #[cfg(not(feature = "candle"))]
         Job::Candle(_) | Job::VaryingCandle(_) | Job::CandleAfterLeak(_) | Job::CandleRules(_) => {
             Err(failed("this build has no candle"))
