@@ -1,5 +1,5 @@
 // A stand-in for CUPTI's callback API. STAND_IN_CUPTI sets its version, which is 13.0 by default.
-// STAND_IN_REFUSAL is an error that it gives to every subscriber.
+// STAND_IN_REFUSAL is an error that it gives to every subscriber. With STAND_IN_ENTRIES=0 it tells only of exits.
 
 #include <string.h>
 
@@ -24,6 +24,7 @@ typedef struct {
 } Subscriber;
 
 static Subscriber subscribers[MOST];
+static int tells_entries, switched_off;
 
 static void notify(int domain, uint32_t id, const void *data) {
     for (int i = 0; i < MOST; i++) {
@@ -33,6 +34,7 @@ static void notify(int domain, uint32_t id, const void *data) {
 }
 
 static void on_call(uint32_t id, Call *call) {
+    if (id != CONTEXT_ENDS && !call->is_exit && !tells_entries) return;
     if (id != CONTEXT_ENDS) return notify(DRIVER_API, id, call);
     notify(RESOURCE, 2, &call->context);
     // CUPTI never frees what it has taken for a context.
@@ -49,6 +51,7 @@ static int subscribe(Subscriber **handle, Callback callback, int allows_others) 
     (*handle)->allows_others = allows_others;
     (*handle)->callback = callback;
     stand_in_tool = on_call;
+    tells_entries = setting("STAND_IN_ENTRIES", 1);
     stand_in_subscribers++;
     return 0;
 }
@@ -65,8 +68,11 @@ int cuptiSubscribe_v2(Subscriber **handle, Callback callback, void *data, Option
 // The handle of a subscription that has ended is invalid, so its use ends the test.
 int cuptiEnableCallback(uint32_t enable, Subscriber *subscriber, int domain, uint32_t id) {
     if (!subscriber->callback) abort();
+    switched_off += !enable;
     return subscriber->enabled[domain][id] = enable, 0;
 }
+
+int stand_in_switched_off(void) { return switched_off; }
 
 int cuptiUnsubscribe(Subscriber *subscriber) {
     if (!subscriber->callback) abort();

@@ -79,3 +79,38 @@ driver_test! {
         assert_says(&report, &["is blind to the GPU", "had nothing to watch"]);
     }
 }
+
+driver_test! {
+    with ("STAND_IN_ENTRIES", "0");
+    fn a_thread_whose_entries_cupti_has_stopped_telling_is_still_judged_rightly() {
+        use_device(0);
+        assert_silent(&train(no_growth(), |_| {
+            let blocks = [plain(SIZE), pooled(SIZE)];
+            ok(unsafe { cudarc::driver::sys::cuStreamDestroy_v2(new_stream()) });
+            (free(blocks[0]), free_async(blocks[1])).0
+        }));
+        let report = train(no_growth(), |_| _ = pooled(SIZE));
+        assert_verdict(&report.violations[0], gpu_guard::Check::Growth, 3, SIZE);
+    }
+}
+
+driver_test! {
+    fn callbacks_are_switched_only_while_no_other_thread_calls_the_driver() {
+        use cudarc::driver::sys::{cuEventCreate, cuEventDestroy_v2};
+        let switched_off = unsafe { crate::stand_in::function::<extern "C" fn() -> i32>("stand_in_switched_off") };
+        let events = |count| {
+            use_device(0);
+            for _ in 0..count {
+                ok(unsafe { cuEventDestroy_v2(output(|event| cuEventCreate(event, 0))) });
+            }
+        };
+        let guard = no_growth().build();
+        for _ in 0..1100 {
+            guard.step(|| std::thread::spawn(move || events(100)).join().unwrap());
+        }
+        assert_eq!(switched_off(), 0);
+        (0..3000).for_each(|_| guard.step(|| events(100)));
+        assert!(switched_off() > 0);
+        assert_silent(&guard.finish());
+    }
+}

@@ -231,14 +231,16 @@ fn a_released_block_that_only_a_kept_array_holds_still_leaks() {
     let violations = |step: &dyn Fn()| {
         let builder = Guard::builder().rule(gpu_guard::Rule::NoLeak);
         let guard = builder.on_violation(OnViolation::Collect).build();
-        (0..200).for_each(|_| guard.step(step));
+        (0..40).for_each(|_| guard.step(step));
         guard.finish().violations
     };
     assert_eq!(
         violations(&|| ok(unsafe { sys::cuArrayDestroy(back()) })),
         []
     );
-    assert_eq!(violations(&|| _ = back()).len(), 1);
+    let kept = violations(&|| _ = back());
+    assert_eq!(kept.len(), 1);
+    assert_says(&kept[0], &["4.00 MiB a step leaks on cuda:0"]);
 }
 
 #[guarded_test]

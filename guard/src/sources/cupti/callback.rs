@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32, AtomicUsize};
 use std::time::{Duration, Instant};
 
-use super::{calls, observe};
+use super::{callers, calls, observe};
 use crate::runtime::process;
 use crate::sys::cuda::{Driver, Handle};
 use crate::sys::cupti::{self, Call, CallbackId, Code, Domain};
@@ -116,12 +116,16 @@ pub(super) unsafe extern "system" fn callback(
         return;
     }
     let is_for_good = SWITCH.mode.load(Relaxed) == Mode::OpenForGood as u8;
-    if is_for_good || admits(is_exit) {
+    let lacks_entry = callers::note(id, is_exit);
+    if is_for_good || admits(is_exit && !lacks_entry) {
         if !SWITCH.has_new_calls.load(Relaxed) {
             SWITCH.has_new_calls.store(true, Relaxed);
         }
         // A panic must not cross the driver's frames.
-        process::catch_own_panic(|| observe::call(id, call, is_for_good));
+        process::catch_own_panic(|| match lacks_entry {
+            false => observe::call(id, call, is_for_good),
+            true => observe::whole_call(id, call, is_for_good),
+        });
         if is_exit {
             leave();
         }

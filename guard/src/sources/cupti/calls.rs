@@ -49,6 +49,8 @@ pub(super) enum Kind {
     Map,
     /// `(pointer, size)`
     Unmap,
+    /// `(mappings*, count, ..)`
+    MapArrays,
     /// `(stream, ..)`
     BeginCapture {
         per_thread: bool,
@@ -171,6 +173,7 @@ watched! {
     565 => Kind::Retain, // cuMemRetainAllocationHandle
     551 => Kind::Map, // cuMemMap
     552 => Kind::Unmap, // cuMemUnmap
+    584 | 585 => Kind::MapArrays, // cuMemMapArrayAsync
     495 | 539 => Kind::BeginCapture { per_thread: false, makes_graph: true }, // cuStreamBeginCapture
     496 | 540 => Kind::BeginCapture { per_thread: true, makes_graph: true },
     // cuStreamBeginCaptureToGraph, which fills the body of a conditional node, and cuStreamBeginRecaptureToGraph
@@ -292,6 +295,21 @@ impl Parameters {
             Shape::Flat => Descriptor::from(self.behind::<FlatDescriptor>(1)?).size(1),
             Shape::Deep => self.behind::<Descriptor>(1)?.size(1),
             Shape::Mipmapped => self.behind::<Descriptor>(1)?.size(self.half_word(16)),
+        })
+    }
+
+    /// Each array of a list of `CUarrayMapInfo`, with the block that it maps, or `None` if it unmaps.
+    pub fn array_mappings(self) -> impl Iterator<Item = (u64, Option<u64>)> {
+        // The size of an entry, and where its fields are.
+        const ENTRY: usize = 96;
+        const ARRAY: usize = 8;
+        const OPERATION: usize = 56;
+        const BLOCK: usize = 64;
+        const MAP: c_int = 1;
+        (0..self.half_word(8) as usize).filter_map(move |index| {
+            let maps = self.field(0, index * ENTRY + OPERATION) == Some(MAP);
+            let block = self.field(0, index * ENTRY + BLOCK).filter(|_| maps);
+            Some((self.field(0, index * ENTRY + ARRAY)?, block))
         })
     }
 

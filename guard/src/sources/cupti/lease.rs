@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::callback::{self, Mode};
 use super::pace::Pace;
-use super::{calls, observe};
+use super::{callers, calls, observe};
 use crate::model::{Layer, Source};
 use crate::runtime::process;
 use crate::sys::cuda::Driver;
@@ -96,7 +96,7 @@ impl Lease {
         if leases.subscription.is_some() && leases.kept.is_none() {
             leases.kept = Some((Pace::new(), Instant::now()));
             callback::open(Mode::OpenForGood);
-            leases.watch_events(true);
+            leases.watch_events(true, true);
         }
     }
 
@@ -110,7 +110,7 @@ impl Lease {
         };
         let earlier = std::mem::replace(last, Instant::now());
         if let Some(is_on) = pace.step_ended(*last - earlier, observe::KNOWN.owners.take_events()) {
-            leases.watch_events(is_on);
+            leases.watch_events(is_on, callers::was_alone());
         }
     }
 
@@ -145,9 +145,11 @@ fn loss(driver: &Driver) -> Option<Unwatched> {
 
 impl Leases {
     /// Events that were made before a pause may end unseen in it, so they are forgotten at both its ends.
-    fn watch_events(&self, is_on: bool) {
+    /// Unless it `may_switch`, their callbacks stay as they are.
+    fn watch_events(&self, is_on: bool, may_switch: bool) {
+        observe::ARE_EVENTS_WATCHED.store(is_on, SeqCst);
         observe::KNOWN.owners.end(|_, layer| layer == Layer::Events);
-        if let Some(subscription) = &self.subscription {
+        if let Some(subscription) = self.subscription.as_ref().filter(|_| may_switch) {
             (calls::OF_EVENTS.iter()).for_each(|&id| subscription.set_enabled(id, is_on));
         }
     }

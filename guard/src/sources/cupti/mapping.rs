@@ -1,6 +1,6 @@
 //! Blocks from `cuMemCreate`, which live until they are both released and unmapped.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::Size;
 use crate::runtime::ledger::blocks::DRIVER;
@@ -15,6 +15,8 @@ pub(super) struct Mappings {
     references: Lock<BTreeMap<PhysicalHandle, u64>>,
     /// The block and the length of each mapping that the watch has seen made.
     by_address: Lock<BTreeMap<u64, (PhysicalHandle, u64)>>,
+    /// Each array with a block that it has mapped.
+    in_arrays: Lock<BTreeSet<(u64, PhysicalHandle)>>,
 }
 
 impl Mappings {
@@ -22,6 +24,7 @@ impl Mappings {
         Self {
             references: Lock::new(BTreeMap::new()),
             by_address: Lock::new(BTreeMap::new()),
+            in_arrays: Lock::new(BTreeSet::new()),
         }
     }
 
@@ -40,6 +43,20 @@ impl Mappings {
     pub fn mapped(&self, address: u64, length: u64, handle: PhysicalHandle) {
         self.retained(handle);
         self.by_address.lock().insert(address, (handle, length));
+    }
+
+    #[cold]
+    pub fn array_holds(&self, array: u64, handle: PhysicalHandle) {
+        let is_new = self.in_arrays.lock().insert((array, handle));
+        is_new.then(|| self.retained(handle));
+    }
+
+    /// The array is destroyed, or unmaps a part. Parts are not told apart, so either ends its hold on all its blocks.
+    #[cold]
+    pub fn array_lets_go(&self, array: u64) {
+        let all = (array, 0)..=(array, PhysicalHandle::MAX);
+        let held = Vec::from_iter(self.in_arrays.lock().extract_if(all, |_| true));
+        held.into_iter().for_each(|it| self.releasing(it.1));
     }
 
     #[cold]
@@ -82,5 +99,6 @@ impl Mappings {
     pub fn clear(&self) {
         self.references.lock().clear();
         self.by_address.lock().clear();
+        self.in_arrays.lock().clear();
     }
 }

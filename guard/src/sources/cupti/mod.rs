@@ -2,6 +2,7 @@
 //! calls into events.
 
 mod callback;
+mod callers;
 mod calls;
 pub(crate) mod lease;
 mod mapping;

@@ -4,7 +4,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use super::calls::{self, Freed, Kind, MemoryNode, Object, Parameters};
 use super::mapping::Mappings;
@@ -40,6 +40,9 @@ pub(super) static KNOWN: Knowledge = Knowledge {
     imports: Lock::new(BTreeSet::new()),
 };
 
+/// Whether the driver's events count. CUPTI may have to go on telling of them while they do not.
+pub(super) static ARE_EVENTS_WATCHED: AtomicBool = AtomicBool::new(false);
+
 /// How many more allocations are tested for a refill of the pool. Each test waits twice for another
 /// thread, and all that comes of it is advice.
 static REFILL_TESTS: AtomicU32 = AtomicU32::new(2048);
@@ -69,32 +72,56 @@ pub(super) fn context_ends(context: Handle) {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Entry,
+    /// The entry of a call that has returned already, so that what it has freed can no longer be asked about.
+    LateEntry,
+    Exit,
+}
+
 /// Takes the entry or the exit of a watched call. `is_for_good` says whether the watch will see the block's free.
 #[inline(always)]
 pub(super) fn call(id: CallbackId, call: &Call, is_for_good: bool) {
     let _in_callback = InCallback::new(call.context);
+    let phase = if call.site == 0 {
+        Phase::Entry
+    } else {
+        Phase::Exit
+    };
     match id {
         // A framework makes these two calls for every tensor, so each has its own copy of the code.
-        calls::ALLOC_ASYNC => observe(calls::ALLOC_ASYNC, call, is_for_good),
-        calls::FREE_ASYNC => observe(calls::FREE_ASYNC, call, is_for_good),
-        _ => observe_any(id, call, is_for_good),
+        calls::ALLOC_ASYNC => observe(calls::ALLOC_ASYNC, call, phase, is_for_good),
+        calls::FREE_ASYNC => observe(calls::FREE_ASYNC, call, phase, is_for_good),
+        _ => observe_any(id, call, phase, is_for_good),
     }
+}
+
+/// Takes an exit whose entry was never told.
+#[cold]
+pub(super) fn whole_call(id: CallbackId, call: &Call, is_for_good: bool) {
+    let _in_callback = InCallback::new(call.context);
+    observe_any(id, call, Phase::LateEntry, is_for_good);
+    observe_any(id, call, Phase::Exit, is_for_good);
 }
 
 #[cold]
 #[inline(never)]
-fn observe_any(id: CallbackId, call: &Call, is_for_good: bool) {
-    if let (Some(Kind::Free(_)), 0) = (calls::kind(id), call.site) {
-        // SAFETY: a free's first parameter is its block.
-        KNOWN
-            .owners
-            .remove(unsafe { Parameters::new(call.parameters) }.word(0));
+fn observe_any(id: CallbackId, call: &Call, phase: Phase, is_for_good: bool) {
+    if calls::OF_EVENTS.contains(&id) && !ARE_EVENTS_WATCHED.load(Relaxed) {
+        return;
     }
-    observe(id, call, is_for_good);
+    if let (Some(Kind::Free(_)), Phase::Entry | Phase::LateEntry) = (calls::kind(id), phase) {
+        // SAFETY: a free's first parameter is its block.
+        let block = unsafe { Parameters::new(call.parameters) }.word(0);
+        KNOWN.owners.remove(block);
+        KNOWN.mappings.array_lets_go(block);
+    }
+    observe(id, call, phase, is_for_good);
 }
 
 #[inline(always)]
-fn observe(id: CallbackId, call: &Call, is_for_good: bool) {
+fn observe(id: CallbackId, call: &Call, phase: Phase, is_for_good: bool) {
     let (Some(kind), Some(driver)) = (calls::kind(id), cuda::loaded()) else {
         return;
     };
@@ -109,8 +136,8 @@ fn observe(id: CallbackId, call: &Call, is_for_good: bool) {
     };
     // SAFETY: the scratch word is the subscriber's own until the call has returned.
     let scratch = unsafe { call.scratch.as_mut() };
-    if call.site == 0 {
-        return seen.entering(scratch);
+    if phase != Phase::Exit {
+        return seen.entering(scratch, phase == Phase::Entry);
     }
     // SAFETY: on exit it points at the call's result.
     let status = unsafe { call.status.as_ref() }.copied();
@@ -152,7 +179,7 @@ const UNTESTED: u64 = u64::MAX;
 
 impl Seen {
     #[inline(always)]
-    fn entering(self, scratch: Option<&mut u64>) {
+    fn entering(self, scratch: Option<&mut u64>, is_in_time: bool) {
         let first = self.parameters.word(0);
         match self.kind {
             Kind::Free(_) if first == 0 => {}
@@ -160,7 +187,11 @@ impl Seen {
                 let address = DRIVER.address(first);
                 let is_recorded = allocators::was_freed_above(address);
                 if FREEING.try_with(|it| it.borrow_mut().begin(address)) != Ok(true) {
-                    FREEING_OLDER.set((!is_recorded).then(|| self.older_block(what)).flatten());
+                    FREEING_OLDER.set(
+                        (!is_recorded && is_in_time)
+                            .then(|| self.older_block(what))
+                            .flatten(),
+                    );
                 }
             }
             Kind::Release => KNOWN.mappings.releasing(first),
@@ -170,7 +201,7 @@ impl Seen {
             Kind::Async { .. } => {
                 let take_test = || REFILL_TESTS.try_update(Relaxed, Relaxed, |n| n.checked_sub(1));
                 if let Some(scratch) = scratch {
-                    let is_tested = is_in_early_step() && take_test().is_ok();
+                    let is_tested = is_in_time && is_in_early_step() && take_test().is_ok();
                     *scratch = match is_tested {
                         true => reserved(self.driver).unwrap_or(UNTESTED),
                         false => UNTESTED,
@@ -321,6 +352,14 @@ impl Seen {
             Kind::Import => _ = KNOWN.imports.lock().insert(parameters.output(0)),
             Kind::Retain => KNOWN.mappings.retained(parameters.output(0)),
             Kind::Map => KNOWN.mappings.mapped(word(0), word(1), word(3)),
+            Kind::MapArrays => {
+                for (array, block) in parameters.array_mappings() {
+                    match block {
+                        Some(block) => KNOWN.mappings.array_holds(array, block),
+                        None => KNOWN.mappings.array_lets_go(array),
+                    }
+                }
+            }
             Kind::BeginCapture {
                 per_thread,
                 makes_graph,
