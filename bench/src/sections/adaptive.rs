@@ -19,23 +19,24 @@ const PROCESSES: usize = 12;
 
 const TIME_FOR_A_CASE: Duration = Duration::from_secs(60);
 
-pub fn adaptive() -> Table {
-    let mut table = Table::default();
-    let shapes = [
-        ("fixed shapes", Job::Candle as fn(_) -> _, "mlp"),
-        ("varying shapes", Job::VaryingCandle, "varying"),
-    ];
-    for (label, job, in_torch) in shapes {
-        let mut contest = Contest::default();
-        let torch = contest.enter(on_gpu(Program::Torch(in_torch)), 1, &[Bare, Watched]);
-        let jobs = [job(Watcher::Nothing), job(Watcher::Adaptive)];
-        run_case(&mut contest, jobs, label, &mut table);
-        table.row(
-            "  PyTorch's memory history, `stacks=\"all\"`",
-            calm_ratio(&contest.times(torch, Watched), &contest.times(torch, Bare)),
-            Ratio,
-        );
-    }
+pub fn fixed() -> Table {
+    beside_torch("fixed shapes", Job::Candle, "mlp")
+}
+
+pub fn varying() -> Table {
+    beside_torch("varying shapes", Job::VaryingCandle, "varying")
+}
+
+fn beside_torch(label: &str, job: fn(Watcher) -> Job, in_torch: &'static str) -> Table {
+    let (mut table, mut contest) = (Table::default(), Contest::default());
+    let torch = contest.enter(on_gpu(Program::Torch(in_torch)), 1, &[Bare, Watched]);
+    let jobs = [job(Watcher::Nothing), job(Watcher::Adaptive)];
+    run_case(&mut contest, jobs, label, &mut table);
+    table.row(
+        "  PyTorch's memory history, `stacks=\"all\"`",
+        calm_ratio(&contest.times(torch, Watched), &contest.times(torch, Bare)),
+        Ratio,
+    );
     table
 }
 

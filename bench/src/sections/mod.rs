@@ -18,7 +18,7 @@ const fn section(name: &'static str, title: &'static str, run: fn() -> Table) ->
     Section { name, title, run }
 }
 
-pub const SECTIONS: [Section; 16] = [
+pub const SECTIONS: [Section; 17] = [
     section("off", "the guard off", steps::off),
     section(
         "step",
@@ -34,7 +34,12 @@ pub const SECTIONS: [Section; 16] = [
     section(
         "adaptive",
         "the same under `no_leak` and `watch = \"adaptive\"`",
-        adaptive::adaptive,
+        adaptive::fixed,
+    ),
+    section(
+        "varying",
+        "the same with batches of varying size",
+        adaptive::varying,
     ),
     section(
         "after-leak",

@@ -38,7 +38,14 @@ pub(crate) fn cards() -> Result<Vec<Card>, String> {
 pub(crate) fn own_memory(uuid: Option<&str>) -> Option<Size> {
     static NVML: std::sync::OnceLock<Option<Nvml>> = std::sync::OnceLock::new();
     let nvml = NVML.get_or_init(|| Nvml::init().ok()).as_ref()?;
-    let on = |device: Result<Device, _>| *processes(&device.ok()?)?.get(&std::process::id())?;
+    // Each list is slow to get, and the first that has the process is enough.
+    let on = |device: Result<Device, _>| {
+        let device = device.ok()?;
+        let lists = LISTS.iter().filter_map(|list| list(&device).ok());
+        lists
+            .map(|it| merge([entries(it)]))
+            .find_map(|it| *it.get(&std::process::id())?)
+    };
     match uuid {
         Some(uuid) => on(nvml.device_by_uuid(uuid)),
         None => (0..nvml.device_count().ok()?)
@@ -69,17 +76,30 @@ fn card(index: u32, device: &Device<'_>) -> Option<Card> {
     })
 }
 
+type List = fn(&Device<'_>) -> Result<Vec<ProcessInfo>, NvmlError>;
+
+/// Not every card has the last two.
+const LISTS: [List; 3] = [
+    |device| device.running_compute_processes(),
+    |device| device.running_graphics_processes(),
+    |device| device.mps_running_compute_processes(),
+];
+
 fn processes(device: &Device<'_>) -> Option<BTreeMap<u32, Option<Size>>> {
-    let lists = [
-        device.running_compute_processes().ok()?,
-        device.running_graphics_processes().unwrap_or_default(),
-        device.mps_running_compute_processes().unwrap_or_default(),
-    ];
+    let [compute, graphics, mps] = LISTS.map(|list| list(device).map(entries).ok());
+    Some(merge([
+        compute?,
+        graphics.unwrap_or_default(),
+        mps.unwrap_or_default(),
+    ]))
+}
+
+fn entries(list: Vec<ProcessInfo>) -> Vec<(u32, Option<Size>)> {
     let bytes = |process: ProcessInfo| match process.used_gpu_memory {
         UsedGpuMemory::Used(bytes) => (process.pid, Some(bytes.into())),
         UsedGpuMemory::Unavailable => (process.pid, None),
     };
-    Some(merge(lists.map(|it| it.into_iter().map(bytes).collect())))
+    list.into_iter().map(bytes).collect()
 }
 
 /// Within a list, a process has one entry for each MIG instance, and they add up. A process that

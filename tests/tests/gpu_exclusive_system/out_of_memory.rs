@@ -35,7 +35,7 @@ fn an_out_of_memory_error_names_the_process_that_caused_it() {
         &ran.stderr,
         &[
             "out of memory on cuda:0: 4.00 GiB requested (`train`, step 1)",
-            "of which its sites hold 1.00 GiB; no site accounts for",
+            "of cuda:0: 1.00 GiB in sites",
             &format!("other processes: process {pid} (gpu_exclusive_s) holds"),
             "other processes hold most of what is used",
             "1.00 GiB in 1 block at",
