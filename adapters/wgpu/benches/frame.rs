@@ -6,11 +6,11 @@ mod scene;
 fn main() {
     support::benchmark::compare("wgpu", || {
         let (device, queue) = scene::open();
-        let owned = (gpu_guard_wgpu::watch(&device), queue);
-        let scene = scene::Scene::new(&device);
+        let watch = gpu_guard_wgpu::watch(&device);
+        let scene = scene::Scene::new(&device, &queue);
         let target = device.create_texture(&scene::target(1024));
         move || {
-            let _owned = &owned;
+            let _watch = &watch;
             scene.frame(0, &target)
         }
     });

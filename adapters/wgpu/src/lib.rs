@@ -1,7 +1,11 @@
 #![doc = include_str!("../../../docs/wgpu.md")]
 
+#[cfg_attr(feature = "_measured", path = "measured/mod.rs")]
+#[cfg_attr(not(feature = "_measured"), path = "described.rs")]
+mod blocks;
 mod device;
 mod logger;
+mod probe;
 mod records;
 mod staging;
 
@@ -10,7 +14,15 @@ use std::sync::Arc;
 use gpu_guard::{Hook, Tracker};
 
 use device::WatchedDevice;
-pub use logger::set_logger;
+pub use logger::{log_to_tracing, set_logger};
+
+cfg_select! {
+    feature = "wgpu-27" => { pub use wgpu27 as wgpu; }
+    feature = "wgpu-29" => { pub use wgpu29 as wgpu; }
+    feature = "wgpu-30" => { pub use wgpu30 as wgpu; }
+    feature = "wgpu-31" => { pub use wgpu31 as wgpu; }
+    _ => { compile_error!("turn on the feature for your version of wgpu, such as `wgpu-30`"); }
+}
 
 /// Why a device cannot be watched. Each message says what to change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -19,7 +31,8 @@ pub enum Error {
     /// The program has installed a logger without [`set_logger`].
     #[error(
         "another logger is installed, so wgpu's log records cannot be read; install yours with \
-         `gpu_guard_wgpu::set_logger(logger, level)` instead of `env_logger::init()` or its like"
+         `gpu_guard_wgpu::set_logger(logger, level)` instead of `env_logger::init()` or its like. With \
+         tracing or bevy, call `gpu_guard_wgpu::log_to_tracing()` before they start"
     )]
     OtherLogger,
     /// A feature of the `log` crate has removed wgpu's records from the program.
@@ -34,6 +47,12 @@ pub enum Error {
          the version of wgpu that this adapter names"
     )]
     ProbeUnseen,
+    /// wgpu's counters are compiled out, or the back end does not keep them.
+    #[error(
+        "wgpu does not count this device's memory; add `gpu-guard-wgpu/enabled` to the feature that turns \
+         your guard on, and run on Vulkan or DX12"
+    )]
+    NoCounters,
 }
 
 /// Shows a device's buffers and textures to guards for as long as it lives.
@@ -60,22 +79,15 @@ pub fn try_watch(device: &wgpu::Device) -> Result<Watch, Error> {
         return Ok(Watch(None));
     }
     logger::install()?;
-    let watched = WatchedDevice::start(device);
-    let staging = watched.clone();
+    let started = WatchedDevice::start(device);
+    logger::update_level();
+    let watched = started?;
+    let shared = watched.clone();
     let hook = gpu_guard::flush(move || {
         logger::keep_level();
-        staging.staging.pass_boundary();
+        shared.pass_boundary();
     });
-    let watch = Watch(Some((watched, hook)));
-    logger::update_level();
-    if !records::probe(device)? {
-        eprintln!(
-            "gpu-guard: wgpu's `{}` back end does not count its memory, so staging that is never \
-             submitted will go unseen; run on Vulkan or DX12 to have it judged",
-            device.adapter_info().backend
-        );
-    }
-    Ok(watch)
+    Ok(Watch(Some((watched, hook))))
 }
 
 impl Drop for Watch {

@@ -5,7 +5,7 @@ use std::sync::{Once, OnceLock};
 use gpu_guard::Tracker;
 use log::{LevelFilter, Log, Metadata, Record};
 
-use crate::{Error, device, records};
+use crate::{Error, device, probe, records};
 
 /// The user's logger, and the most detailed level that it is to get.
 static USERS: OnceLock<(Box<dyn Log>, LevelFilter)> = OnceLock::new();
@@ -16,7 +16,7 @@ static USERS: OnceLock<(Box<dyn Log>, LevelFilter)> = OnceLock::new();
 /// fails with [`Error::OtherLogger`] if the program has a logger already.
 pub fn set_logger(logger: impl Log + 'static, level: LevelFilter) -> Result<(), Error> {
     if !Tracker::is_active() {
-        log::set_boxed_logger(Box::new(logger)).map_err(|_| Error::OtherLogger)?;
+        log::set_logger(Box::leak(Box::new(logger))).map_err(|_| Error::OtherLogger)?;
         log::set_max_level(level);
         return Ok(());
     }
@@ -28,6 +28,17 @@ pub fn set_logger(logger: impl Log + 'static, level: LevelFilter) -> Result<(), 
     Ok(())
 }
 
+/// Sends `log` records to `tracing`, as `tracing_subscriber`'s `init` and bevy's `LogPlugin` would. Call it
+/// before either starts. With the guard off it does nothing, and leaves that to them.
+///
+/// This fails with [`Error::OtherLogger`] if the program has a logger already.
+pub fn log_to_tracing() -> Result<(), Error> {
+    match Tracker::is_active() {
+        true => set_logger(tracing_log::LogTracer::new(), LevelFilter::Trace),
+        false => Ok(()),
+    }
+}
+
 pub(crate) fn install() -> Result<(), Error> {
     static INSTALLED: OnceLock<Result<(), Error>> = OnceLock::new();
     *INSTALLED.get_or_init(|| log::set_logger(&Logger).map_err(|_| Error::OtherLogger))
@@ -35,12 +46,12 @@ pub(crate) fn install() -> Result<(), Error> {
 
 /// Lets every record through while a device is watched, and otherwise those that the user asked for.
 pub(crate) fn update_level() {
-    // The list stays locked, so that a watch which starts meanwhile has the last word.
-    let devices = device::watched();
-    log::set_max_level(match USERS.get() {
-        _ if !devices.is_empty() => LevelFilter::Trace,
-        Some(&(_, level)) => level,
-        None => LevelFilter::Off,
+    device::between_changes(|| {
+        log::set_max_level(match USERS.get() {
+            _ if !device::watched().is_empty() => LevelFilter::Trace,
+            Some(&(_, level)) => level,
+            None => LevelFilter::Off,
+        })
     });
 }
 
@@ -72,8 +83,8 @@ impl Log for Logger {
     }
 
     fn log(&self, record: &Record) {
-        if let Some(event) = records::read(record) {
-            device::watched().iter().for_each(|(it, _)| it.note(event));
+        if let Some(event) = records::read(record).and_then(probe::intercept) {
+            device::watched().iter().for_each(|(it, _)| it.note(&event));
         }
         if let Some(logger) = users_logger(record.metadata()) {
             logger.log(record);

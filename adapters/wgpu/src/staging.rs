@@ -7,9 +7,10 @@
 use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use gpu_guard::{Place, Tracker};
+use gpu_guard::{Place, Size, Tracker};
 
 use crate::records::Event;
+use crate::wgpu;
 
 /// The boundaries that a write may pass without a submit. Each end of a step is one, and so is each
 /// side of an `allow`.
@@ -52,11 +53,11 @@ impl Staging {
     }
 
     pub fn pass_boundary(&self) {
-        self.measured(0).boundaries += 1;
+        self.measured(Size::ZERO).boundaries += 1;
     }
 
     /// `made` is the size of the buffer that the event itself has added to the counter.
-    pub fn note(&self, event: Event, made: u64) {
+    pub fn note(&self, event: &Event, made: Size) {
         let state = &mut *self.measured(made);
         match event {
             Event::Write => {
@@ -74,7 +75,8 @@ impl Staging {
                 }
                 state.before_write = Some(self.buffer_bytes());
             }
-            Event::Submit => {
+            // `map_async`, `on_submitted_work_done` and a present submit writes too, with no record of that.
+            Event::Submit | Event::FreeingStaging => {
                 (0..state.reported).for_each(|id| self.tracker.freed(id));
                 state.reported = 0;
                 state.waiting.clear();
@@ -84,10 +86,10 @@ impl Staging {
     }
 
     /// Locks the state, once the newest write has its size.
-    fn measured(&self, made: u64) -> MutexGuard<'_, State> {
+    fn measured(&self, made: Size) -> MutexGuard<'_, State> {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(before) = state.before_write.take() {
-            let bytes = self.buffer_bytes().saturating_sub(before + made);
+            let bytes = self.buffer_bytes().saturating_sub(before + made.get());
             let boundaries_before = state.boundaries;
             // A write to another device's queue leaves this one's counter as it was.
             state.waiting.extend((bytes > 0).then_some(Write {

@@ -4,6 +4,7 @@
 mod scene;
 
 use gpu_guard::{Report, Rule};
+use gpu_guard_wgpu::wgpu;
 use support::verdict::*;
 use support::{alone, assert_asks_for_adapter, judge};
 
@@ -11,10 +12,10 @@ use support::{alone, assert_asks_for_adapter, judge};
 static HEAP: gpu_guard::Heap = gpu_guard::Heap::system();
 
 fn draw(has_adapter: bool, keeps: bool) -> Report {
-    let (device, _queue) = scene::open();
+    let (device, queue) = scene::open();
     let _watch = has_adapter.then(|| gpu_guard_wgpu::watch(&device));
     let (scene, target) = (
-        scene::Scene::new(&device),
+        scene::Scene::new(&device, &queue),
         device.create_texture(&scene::target(64)),
     );
     let (history, mut kept) = (

@@ -7,10 +7,10 @@ use gpu_guard::{guarded, steady_state};
 #[guarded]
 fn main() {
     let [bug] = support::flags(["--bug"]);
-    let (device, _queue) = scene::open();
+    let (device, queue) = scene::open();
     let _watch = gpu_guard_wgpu::watch(&device);
 
-    let scene = scene::Scene::new(&device);
+    let scene = scene::Scene::new(&device, &queue);
     let mut target = device.create_texture(&scene::target(1024));
     #[steady_state]
     for frame in 0..100 {
@@ -19,5 +19,5 @@ fn main() {
         }
         scene.frame(frame, &target);
     }
-    println!("drew 100 frames on {}", device.adapter_info().name);
+    println!("drew 100 frames");
 }

@@ -1,6 +1,6 @@
 //! A frame in plain wgpu: a compute pass moves particles, and a render pass draws them off screen.
 
-use wgpu::*;
+use gpu_guard_wgpu::wgpu::*;
 
 const PARTICLES: u32 = 1 << 14;
 const GROUP: u32 = 64;
@@ -58,12 +58,14 @@ pub fn target(side: u32) -> TextureDescriptor<'static> {
         format: FORMAT,
         usage: TextureUsages::RENDER_ATTACHMENT | TextureUsages::COPY_DST,
         view_formats: &[],
+        #[cfg(not(feature = "_measured"))]
         texture_binding_view_dimension: None,
     }
 }
 
 pub struct Scene {
     device: Device,
+    queue: Queue,
     particles: Buffer,
     time: Buffer,
     bindings: BindGroup,
@@ -72,7 +74,7 @@ pub struct Scene {
 }
 
 impl Scene {
-    pub fn new(device: &Device) -> Self {
+    pub fn new(device: &Device, queue: &Queue) -> Self {
         let module = &device.create_shader_module(ShaderModuleDescriptor {
             label: None,
             source: ShaderSource::Wgsl(SHADER.into()),
@@ -92,11 +94,12 @@ impl Scene {
                 module,
                 entry_point: None,
                 compilation_options: Default::default(),
-                buffers: &[Some(VertexBufferLayout {
+                buffers: &[VertexBufferLayout {
                     array_stride: 8,
                     step_mode: VertexStepMode::Vertex,
                     attributes: &vertex_attr_array![0 => Float32x2],
-                })],
+                }
+                .into()],
             },
             fragment: Some(FragmentState {
                 module,
@@ -110,6 +113,9 @@ impl Scene {
             },
             depth_stencil: None,
             multisample: Default::default(),
+            #[cfg(feature = "wgpu-27")]
+            multiview: None,
+            #[cfg(not(feature = "wgpu-27"))]
             multiview_mask: None,
             cache: None,
         });
@@ -127,6 +133,7 @@ impl Scene {
         });
         Self {
             device: device.clone(),
+            queue: queue.clone(),
             particles,
             time,
             bindings,
@@ -137,7 +144,7 @@ impl Scene {
 
     /// Draws a frame, with a call for each group of particles, and waits for it.
     pub fn frame(&self, number: u64, target: &Texture) {
-        let queue = self.device.queue();
+        let queue = &self.queue;
         queue.write_buffer(&self.time, 0, &(number as f32 / 60.).to_ne_bytes());
         let mut encoder = self.device.create_command_encoder(&Default::default());
 

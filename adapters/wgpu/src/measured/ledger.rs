@@ -1,0 +1,161 @@
+//! The live buffers and textures, and which of them a free is likeliest to mean.
+//!
+//! The record of a free has only a label. Each such record frees one block of that label, so a healthy
+//! program never seems to gain any. Ids and sizes only choose the block, and with it the line.
+
+use std::collections::{BTreeMap, HashMap};
+
+use gpu_guard::{Place, Size, Tracker};
+
+use crate::records::{Handle, Kind, Label, New};
+
+/// How many of a label's newest blocks are searched for one of the size that was freed.
+const MOST_SEARCHED: usize = 256;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Name {
+    pub kind: Kind,
+    pub label: Label,
+}
+
+impl Name {
+    pub fn new(kind: Kind, label: &Label) -> Self {
+        let label = label.clone();
+        Self { kind, label }
+    }
+}
+
+/// A block's id with the tracker. A newer block has a higher one.
+type Serial = u64;
+
+/// The blocks of one name, by what is known of the program's handles to them.
+#[derive(Default)]
+struct Namesakes {
+    let_go: BTreeMap<Serial, Size>,
+    unknown: BTreeMap<Serial, Size>,
+    held: BTreeMap<Serial, Size>,
+}
+
+pub(super) struct Ledger {
+    tracker: Tracker,
+    place: Place,
+    newest: Serial,
+    /// Those of other devices are here too, with no size, since their frees look the same.
+    blocks: HashMap<Name, Namesakes>,
+    handles: HashMap<(Kind, Handle), (Name, Serial)>,
+    /// wgpu 30 does not log the id of a new texture, but it takes the one that was last dropped.
+    spare_textures: Vec<Handle>,
+}
+
+impl Ledger {
+    pub fn new(tracker: Tracker, place: Place) -> Self {
+        Self {
+            tracker,
+            place,
+            newest: 0,
+            blocks: HashMap::new(),
+            handles: HashMap::new(),
+            spare_textures: Vec::new(),
+        }
+    }
+
+    /// Adds a block from before the watch, of which guards are not told.
+    pub fn add_older(&mut self, name: Name, size: Size) {
+        self.newest += 1;
+        self.blocks
+            .entry(name)
+            .or_default()
+            .unknown
+            .insert(self.newest, size);
+    }
+
+    pub fn add(&mut self, new: &New, size: Size) {
+        let name = Name::new(new.kind, &new.label);
+        let spare = (new.kind == Kind::Texture)
+            .then(|| self.spare_textures.pop())
+            .flatten();
+        let handle = match new.handle {
+            Handle::Index(_) => Some(new.handle),
+            Handle::Address(_) => spare,
+        };
+        self.newest += 1;
+        let namesakes = self.blocks.entry(name.clone()).or_default();
+        match handle {
+            Some(_) => namesakes.held.insert(self.newest, size),
+            None => namesakes.unknown.insert(self.newest, size),
+        };
+        self.handles
+            .extend(handle.map(|it| ((new.kind, it), (name, self.newest))));
+        if size > Size::ZERO {
+            self.tracker
+                .allocated_with_label(self.newest, size, self.place, &new.label.0);
+        }
+    }
+
+    pub fn drop_handle(&mut self, kind: Kind, handle: Handle) {
+        self.let_go(kind, handle);
+        if kind == Kind::Texture {
+            // A surface takes an id for each frame, with no record.
+            if self.spare_textures.last() != Some(&handle) {
+                self.spare_textures.push(handle);
+            }
+        }
+    }
+
+    /// Notes that the program has dropped or destroyed a block.
+    pub fn let_go(&mut self, kind: Kind, handle: Handle) {
+        if let Some((name, serial)) = self.handles.remove(&(kind, handle))
+            && let Some(namesakes) = self.blocks.get_mut(&name)
+        {
+            namesakes
+                .let_go
+                .extend(namesakes.held.remove_entry(&serial));
+        }
+    }
+
+    /// Frees the likeliest block of a name, and returns its size.
+    pub fn free(&mut self, name: &Name, size: Option<Size>) -> Size {
+        let Some(Namesakes {
+            let_go,
+            unknown,
+            held,
+        }) = self.blocks.get_mut(name)
+        else {
+            return Size::ZERO;
+        };
+        let newest = |blocks: &BTreeMap<Serial, Size>, size: Option<Size>| {
+            let mut blocks = blocks.iter().rev().take(MOST_SEARCHED);
+            let fits = |it: Size| size.is_none_or(|size| super::listing::is_about(it, size));
+            blocks.find(|it| fits(*it.1)).map(|it| *it.0)
+        };
+        // If two threads' blocks were taken for each other, the size keeps at least the total right.
+        let likeliest =
+            [size, None].map(|size| [&*let_go, unknown, held].map(|blocks| (blocks, size)));
+        let serial = likeliest
+            .into_iter()
+            .flatten()
+            .find_map(|(blocks, size)| newest(blocks, size));
+        let serial = serial.unwrap_or_default();
+        let freed = let_go
+            .remove(&serial)
+            .or(unknown.remove(&serial))
+            .or(held.remove(&serial));
+        if let_go.is_empty() && unknown.is_empty() && held.is_empty() {
+            self.blocks.remove(name);
+        }
+        self.tracker.freed(serial);
+        freed.unwrap_or_default()
+    }
+
+    /// The sizes of this device's blocks of a name.
+    pub fn sizes(&self, name: &Name) -> impl Iterator<Item = Size> {
+        let maps = self
+            .blocks
+            .get(name)
+            .into_iter()
+            .flat_map(|it| [&it.let_go, &it.unknown, &it.held]);
+        maps.flat_map(BTreeMap::values)
+            .copied()
+            .filter(|&it| it > Size::ZERO)
+    }
+}

@@ -1,0 +1,98 @@
+//! The allocator's list of its blocks, which has exact sizes but takes long to make. Vulkan has none in wgpu 27.
+
+use std::time::{Duration, Instant};
+
+use gpu_guard::Size;
+
+use super::ledger::Name;
+use crate::records::{Kind, Label};
+use crate::wgpu;
+
+/// The lists may take this long, and a quarter of the time since the watch began.
+const ALLOWANCE: Duration = Duration::from_secs(1);
+const SHARE: u32 = 4;
+
+/// A buffer and its staging differ by no more than this.
+const PADDING: u64 = 256;
+
+pub(super) fn is_about(one: Size, other: Size) -> bool {
+    one.get().abs_diff(other.get()) <= PADDING && (one == Size::ZERO) == (other == Size::ZERO)
+}
+
+fn name_in_list(name: &Name) -> Label {
+    match (name.label.0.is_empty(), name.kind) {
+        (false, _) => name.label.clone(),
+        (true, Kind::Buffer) => Label::escape("Unlabeled buffer"),
+        (true, Kind::Texture) => Label::escape("Unlabeled texture"),
+    }
+}
+
+fn list(device: &wgpu::Device) -> impl Iterator<Item = (Label, Size)> + use<> {
+    let blocks = device
+        .generate_allocator_report()
+        .into_iter()
+        .flat_map(|it| it.allocations);
+    blocks.map(|it| (Label::escape(&it.name), Size::bytes(it.size)))
+}
+
+/// Each block. The list does not tell buffers from textures, so one with a label is given as both.
+pub(super) fn all(device: &wgpu::Device) -> impl Iterator<Item = (Name, Size)> {
+    list(device).flat_map(|(listed, size)| {
+        let labels = [Label::default(), listed.clone()];
+        let is_unlabelled = listed.0.starts_with("Unlabeled ");
+        let names = [Kind::Buffer, Kind::Texture]
+            .map(|kind| Name::new(kind, &labels[usize::from(!is_unlabelled)]));
+        let names = names
+            .into_iter()
+            .filter(move |it| name_in_list(it) == listed);
+        names.map(move |it| (it, size))
+    })
+}
+
+pub(super) struct Listing {
+    started: Instant,
+    spent: Duration,
+}
+
+impl Listing {
+    pub fn new() -> Self {
+        Self {
+            started: Instant::now(),
+            spent: Duration::ZERO,
+        }
+    }
+
+    /// The size of a listed block of that name which is not among the `known` ones. If other threads have
+    /// made some too, it is the `usual` one, or else the smallest.
+    pub fn new_block(
+        &mut self,
+        device: &wgpu::Device,
+        name: &Name,
+        known: impl Iterator<Item = Size>,
+        usual: Option<Size>,
+    ) -> Option<Size> {
+        let began = Instant::now();
+        if self.spent > ALLOWANCE + (began - self.started) / SHARE {
+            return None;
+        }
+        let wanted = name_in_list(name);
+        let listed = list(device).filter(|it| it.0 == wanted).map(|it| it.1);
+        let new = extras(listed.collect(), known.collect()).min_by_key(|&it| Some(it) != usual);
+        self.spent += began.elapsed();
+        new
+    }
+}
+
+fn extras(mut listed: Vec<Size>, mut known: Vec<Size>) -> impl Iterator<Item = Size> {
+    listed.sort_unstable();
+    known.sort_unstable();
+    let mut known = known.into_iter().peekable();
+    listed.into_iter().filter(move |&size| {
+        // A known block that is not listed is being freed by another thread.
+        while known
+            .next_if(|&it| it < size && !is_about(it, size))
+            .is_some()
+        {}
+        known.next_if(|&it| is_about(it, size)).is_none()
+    })
+}
