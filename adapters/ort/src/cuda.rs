@@ -3,11 +3,9 @@
 //! That arena reuses a block only when the stream that freed it allows, and CUDA graphs rely on its
 //! addresses. Another allocator in its place could change the results, so it is only read.
 
-use std::ffi::CStr;
 use std::sync::{Mutex, PoisonError};
 
 use gpu_guard::{Hook, Tracker};
-use ort::AsPointer;
 use ort::memory::{AllocationDevice, Allocator, AllocatorType, MemoryInfo, MemoryType};
 use ort::session::Session;
 
@@ -56,7 +54,18 @@ fn proven_arena(session: &Session, device: u16) -> ort::Result<Allocator> {
     }
 }
 
+#[cfg(not(feature = "enabled"))]
+fn bytes_in_use(_: &Allocator) -> ort::Result<u64> {
+    Err(ort::Error::new(
+        "add `gpu-guard-ort/enabled` to the feature that turns your guard on",
+    ))
+}
+
+#[cfg(feature = "enabled")]
 fn bytes_in_use(arena: &Allocator) -> ort::Result<u64> {
+    use ort::AsPointer;
+    use std::ffi::CStr;
+
     let (api, mut figures) = (ort::api(), std::ptr::null_mut());
     // SAFETY: the arena is live, and the text is read before the figures that own it are released.
     let bytes = unsafe {

@@ -1,33 +1,28 @@
 //! A model of one node, which proves that a session's outputs pass through the allocator.
 
-use ort::editor::{Graph, Model, Node, ONNX_DOMAIN, Opset};
 use ort::session::Session;
 use ort::session::builder::SessionBuilder;
-use ort::value::{Outlet, Shape, SymbolicDimensions, Tensor, TensorElementType, ValueType};
+use ort::value::Tensor;
+
+/// `y = Neg(x)`, for one float. Each line is a field of ONNX's `ModelProto` or of its graph.
+const MODEL: &[u8] = b"\
+    \x08\x08\
+    \x42\x02\x10\x11\
+    \x3a\x32\
+        \x0a\x0b\x0a\x01x\x12\x01y\x22\x03Neg\
+        \x12\x01g\
+        \x5a\x0f\x0a\x01x\x12\x0a\x0a\x08\x08\x01\x12\x04\x0a\x02\x08\x01\
+        \x62\x0f\x0a\x01y\x12\x0a\x0a\x08\x08\x01\x12\x04\x0a\x02\x08\x01";
 
 /// The model, on the CPU and with no threads of its own.
 pub(crate) fn session(builder: SessionBuilder) -> ort::Result<Session> {
-    let number = |name| {
-        let ty = ValueType::Tensor {
-            ty: TensorElementType::Float32,
-            shape: Shape::new([1]),
-            dimension_symbols: SymbolicDimensions::empty(1),
-        };
-        [Outlet::new(name, ty)]
-    };
-    let mut graph = Graph::new()?;
-    graph.set_inputs(number("x"))?;
-    graph.set_outputs(number("y"))?;
-    graph.add_node(Node::new("Neg", ONNX_DOMAIN, "probe", ["x"], ["y"], [])?)?;
-    let mut model = Model::new([Opset::new(ONNX_DOMAIN, 21)?])?;
-    model.set_graph(graph)?;
     let cpu = ort::ep::CPU::default().with_arena_allocator(true).build();
-    let builder = builder
+    builder
         .with_no_environment_execution_providers()?
         .with_execution_providers([cpu])?
         .with_independent_thread_pool()?
-        .with_intra_threads(1)?;
-    model.into_session(&builder)
+        .with_intra_threads(1)?
+        .commit_from_memory(MODEL)
 }
 
 /// Runs the model, and returns the address that its output had.

@@ -94,3 +94,38 @@ fn with_the_guard_off_a_session_is_a_plain_one() {
     });
     assert!(ran.succeeded(), "{ran:?}");
 }
+
+/// Those of a library that builds its own session, with fastembed's methods.
+#[derive(Default)]
+struct Options(Option<Environment>, Vec<(String, String)>);
+
+impl Options {
+    fn with_environment(self, environment: Environment) -> Self {
+        Self(Some(environment), self.1)
+    }
+
+    fn with_session_config(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.1.push((key.into(), value.into()));
+        self
+    }
+
+    fn build(self) -> ort::session::Session {
+        let mut builder = ort::session::Session::builder(&self.0.unwrap()).unwrap();
+        for (key, value) in self.1 {
+            builder = builder.with_config_entry(key, value).unwrap();
+        }
+        network(builder).unwrap()
+    }
+}
+
+#[guarded_test]
+fn a_session_that_a_library_builds_is_watched() {
+    let options = gpu_guard_ort::watch!(Options::default(), &environment()).unwrap();
+    let (mut session, mut kept) = (options.build(), Vec::new());
+    let report = judge(Rule::NoLeak, 100, |step| {
+        let mut outputs = session.run(inputs![request(step)]).unwrap(); // blame: library
+        kept.push(outputs.remove("y").unwrap());
+    });
+    assert_eq!(report.violations[0].place.to_string(), "ort:cpu");
+    assert_blames(&report.violations[0], "library");
+}
