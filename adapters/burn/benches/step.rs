@@ -1,11 +1,11 @@
 //! What the adapter adds to a training step.
 
-use classifier::{Trainer, Training};
+use classifier::Trainer;
 
 fn main() {
     support::benchmark::compare("burn", || {
-        let device = Default::default();
-        let watch = gpu_guard_burn::watch::<Training>(&device);
+        let device = classifier::device();
+        let watch = gpu_guard_burn::watch!(&device);
         let mut trainer = Trainer::new(512, 1024, &device);
         move || {
             let _watch = &watch;

@@ -1,7 +1,7 @@
 //! Trains for 100 steps under the guard. With `--bug`, it keeps each step's validation loss, and with it
 //! the graph behind that loss.
 
-use classifier::{Trainer, Training};
+use classifier::Trainer;
 use gpu_guard::{guarded, steady_state};
 
 // This lets `GPU_GUARD_KEEPERS=1` find the line that keeps the tensors.
@@ -11,8 +11,8 @@ static HEAP: gpu_guard::Heap = gpu_guard::Heap::system();
 #[guarded]
 fn main() {
     let [bug] = support::flags(["--bug"]);
-    let device = Default::default();
-    let _watch = gpu_guard_burn::watch::<Training>(&device);
+    let device = classifier::device();
+    let _watch = gpu_guard_burn::watch!(&device);
 
     let mut trainer = Trainer::new(32, 32, &device);
     let (mut loss, mut history) = (0., Vec::new());

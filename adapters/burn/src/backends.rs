@@ -71,6 +71,7 @@ pub fn watch<B: PooledBackend>(device: &B::Device) -> Watch {
 pub fn try_watch<B: PooledBackend>(device: &B::Device) -> Result<Watch, Error> {
     let owned = device.clone();
     Watch::__start(
+        "burn's pool",
         move || B::bytes_in_use(&owned),
         |floats| B::float_empty(Shape::new([floats]), device, FloatDType::F32),
     )

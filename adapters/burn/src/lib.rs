@@ -1,8 +1,4 @@
-#![cfg_attr(feature = "burn-0.21", doc = include_str!("../../../docs/burn.md"))]
-#![cfg_attr(
-    not(feature = "burn-0.21"),
-    doc = "Shows burn's pool to gpu-guard: see [`watch!`]."
-)]
+#![doc = include_str!("../../../docs/burn.md")]
 
 #[cfg(feature = "burn-0.21")]
 mod backends;
@@ -26,11 +22,10 @@ macro_rules! watch {
         let device: &::burn::tensor::Device = $device;
         let owned = device.clone();
         $crate::Watch::__start(
-            move || {
-                // A device that has failed says so again at the program's next read.
-                let _ = owned.flush();
-                Some(owned.memory_pool_usage()?.bytes_in_use as u64)
-            },
+            // The guard knows by this name that the total includes a cache.
+            "burn's device pools",
+            // This runs what fusion has queued. Unlike `flush`, it does not wait for the GPU.
+            move || Some(owned.memory_pool_usage()?.bytes_in_use as u64),
             |floats| ::burn::tensor::Tensor::<1>::zeros([floats], device),
         )
         .unwrap_or_else(|error| ::std::panic!("gpu-guard: {error}"))

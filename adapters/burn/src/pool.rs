@@ -37,6 +37,7 @@ impl Watch {
     /// many floats.
     #[doc(hidden)]
     pub fn __start<Tensor>(
+        name: &str,
         bytes_in_use: impl Fn() -> Option<u64> + Send + Sync + 'static,
         probe: impl FnOnce(usize) -> Tensor,
     ) -> Result<Self, Error> {
@@ -57,7 +58,7 @@ impl Watch {
         let flush = move || _ = bytes_in_use().inspect(|&bytes| reading.store(bytes, Relaxed));
         let _hooks = Some([
             gpu_guard::flush(flush),
-            gpu_guard::gauge("burn's pool", move || newest.load(Relaxed)),
+            gpu_guard::gauge(name, move || newest.load(Relaxed)),
         ]);
         Ok(Self { _hooks })
     }
@@ -69,7 +70,7 @@ mod tests {
 
     #[test]
     fn a_pool_that_does_not_show_the_probe_is_an_error() {
-        let error = |usage| Watch::__start(move || usage, drop).err();
+        let error = |usage| Watch::__start("", move || usage, drop).err();
         assert_eq!(error(None), Some(Error::NoPool));
         assert_eq!(error(Some(64)), Some(Error::ProbeUnseen));
     }

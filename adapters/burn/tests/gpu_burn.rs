@@ -1,16 +1,14 @@
 //! The adapter on burn with fusion: on wgpu, or with `--features classifier/cuda` on CUDA with autotune.
 
-use burn_core as burn;
-
 use burn::data::dataloader::DataLoaderBuilder;
 use burn::data::dataloader::batcher::Batcher;
 use burn::data::dataset::InMemDataset;
 use burn::prelude::*;
-use burn_train::metric::LossMetric;
-use burn_train::{
+use burn::train::metric::LossMetric;
+use burn::train::{
     ClassificationOutput, InferenceStep, Learner, SupervisedTraining, TrainOutput, TrainStep,
 };
-use classifier::{Inference, Mlp, Trainer, Training};
+use classifier::{Mlp, Trainer};
 use gpu_guard::{Check, Layer, Report, Rule, Violation, guarded, guarded_test, steady_state};
 use gpu_guard_burn::watch;
 use support::child::in_child;
@@ -33,21 +31,21 @@ fn violation_in_the_pool(report: &Report) -> &Violation {
 
 #[guarded_test]
 fn healthy_training_is_silent() {
-    let device = Default::default();
-    let _watch = watch::<Training>(&device);
+    let device = classifier::device();
+    let _watch = watch!(&device);
     let mut trainer = Trainer::new(BATCH, WIDTH, &device);
     let report = judge(Rule::NoLeak, 60, |_| _ = trainer.step());
     assert_silent(&report);
-    assert_says(&report, &["the gauge `burn's pool`"]);
+    assert_says(&report, &["the gauge `burn's device pools`"]);
 }
 
 #[guarded_test]
 fn a_tensor_that_fusion_has_only_queued_counts_in_its_own_step() {
-    let device = Default::default();
-    let _watch = watch::<Inference>(&device);
+    let device = classifier::device();
+    let _watch = watch!(&device);
     let mut kept = Vec::new();
     let report = judge(Rule::NoGrowth, 10, |step| {
-        let tensor = || Tensor::<Inference, 1>::ones([MIB / 2], &device);
+        let tensor = || Tensor::<1>::ones([MIB / 2], &device);
         match step {
             5 => kept.push(gpu_guard::allow("a cache", tensor)),
             10 => kept.push(tensor()),
@@ -60,11 +58,11 @@ fn a_tensor_that_fusion_has_only_queued_counts_in_its_own_step() {
 #[test]
 fn a_kept_loss_leaks_and_its_keeper_leads_the_report_beside_a_growing_log() {
     let ran = in_child(&[("GPU_GUARD_KEEPERS", "1")], || {
-        let device = Default::default();
-        let _watch = watch::<Training>(&device);
+        let device = classifier::device();
+        let _watch = watch!(&device);
         let mut trainer = Trainer::new(BATCH, WIDTH, &device);
         let (mut losses, mut log) = (Vec::new(), Vec::new());
-        let report = judge(Rule::NoLeak, 60, |step| {
+        let report = judge(Rule::NoLeak, 75, |step| {
             log.push(format!("step {step}: loss {}", trainer.step()));
             losses.push(trainer.loss());
         });
@@ -78,32 +76,32 @@ fn a_kept_loss_leaks_and_its_keeper_leads_the_report_beside_a_growing_log() {
     assert!(leads_with_the_push, "{}", ran.stdout);
 }
 
-type Batch<B> = (Tensor<B, 2>, Tensor<B, 1, Int>);
+type Batch = (Tensor<2>, Tensor<1, Int>);
 
 struct Noise;
 
-impl<B: Backend> Batcher<B, (), Batch<B>> for Noise {
-    fn batch(&self, items: Vec<()>, device: &B::Device) -> Batch<B> {
+impl Batcher<(), Batch> for Noise {
+    fn batch(&self, items: Vec<()>, device: &Device) -> Batch {
         classifier::noise([items.len(), WIDTH], device)
     }
 }
 
 #[derive(Module, Debug)]
-struct Model<B: Backend> {
-    mlp: Mlp<B>,
+struct Model {
+    mlp: Mlp,
 }
 
-impl<B: Backend> Model<B> {
-    fn classify(&self, (inputs, labels): Batch<B>) -> ClassificationOutput<B> {
+impl Model {
+    fn classify(&self, (inputs, labels): Batch) -> ClassificationOutput {
         let logits = self.mlp.logits(inputs);
         let loss = classifier::cross_entropy(logits.clone(), labels.clone());
         ClassificationOutput::new(loss, logits, labels)
     }
 }
 
-impl TrainStep for Model<Training> {
-    type Input = Batch<Training>;
-    type Output = ClassificationOutput<Training>;
+impl TrainStep for Model {
+    type Input = Batch;
+    type Output = ClassificationOutput;
 
     #[steady_state(rule = "no_leak")]
     fn step(&self, batch: Self::Input) -> TrainOutput<Self::Output> {
@@ -112,9 +110,9 @@ impl TrainStep for Model<Training> {
     }
 }
 
-impl InferenceStep for Model<Inference> {
-    type Input = Batch<Inference>;
-    type Output = ClassificationOutput<Inference>;
+impl InferenceStep for Model {
+    type Input = Batch;
+    type Output = ClassificationOutput;
 
     fn step(&self, batch: Self::Input) -> Self::Output {
         self.classify(batch)
@@ -123,17 +121,19 @@ impl InferenceStep for Model<Inference> {
 
 #[guarded]
 fn learn(folder: &std::path::Path) {
-    let device = Default::default();
-    let _watch = watch::<Training>(&device);
+    let device = classifier::device();
+    let _watch = watch!(&device);
     let items = |batches| InMemDataset::new(vec![(); batches * BATCH]);
     let training = DataLoaderBuilder::new(Noise)
+        .set_device(device.clone())
         .batch_size(BATCH)
         .build(items(15));
     let validation = DataLoaderBuilder::new(Noise)
+        .set_device(device.clone())
         .batch_size(BATCH)
         .build(items(5));
-    let mlp = Mlp::<Training>::new(WIDTH, &device);
-    let optimizer = burn_optim::AdamWConfig::new().init();
+    let mlp = Mlp::new(WIDTH, &device);
+    let optimizer = burn::optim::AdamWConfig::new().init();
     SupervisedTraining::new(folder, training, validation)
         .metric_train_numeric(LossMetric::new())
         .metric_valid_numeric(LossMetric::new())
@@ -147,5 +147,5 @@ fn a_learner_with_validation_is_silent() {
     let report = report_of(|| learn(folder.path()));
     assert_silent(&report);
     assert_eq!(report.steps, 60);
-    assert_says(&report, &["the gauge `burn's pool`"]);
+    assert_says(&report, &["the gauge `burn's device pools`"]);
 }
