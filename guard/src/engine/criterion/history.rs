@@ -103,6 +103,23 @@ impl History {
         }
     }
 
+    /// How far the level has been below its highest, if the buckets are still fine enough to give each step's.
+    pub(super) fn exact_fall(&self, steps: u64) -> Option<u64> {
+        let mut falls = Falls::default();
+        for period in self.periods(steps).whole {
+            match period.end - period.start {
+                1 => {}
+                2 => falls.note(
+                    period.end - 1,
+                    ((2.0 * period.mean_bytes) as u64).saturating_sub(period.live_bytes),
+                ),
+                _ => return None,
+            }
+            falls.note(period.end, period.live_bytes);
+        }
+        Some(falls.deepest)
+    }
+
     pub(super) fn recent_births(&self) -> &[Birth] {
         &self.recent_births
     }

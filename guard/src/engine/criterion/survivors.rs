@@ -170,7 +170,9 @@ impl Survivors {
 
     /// A gain of less than `least` is healthy, and so is one that mostly took the place of older blocks.
     pub fn verdict(&self, span: Span, least: Size) -> Verdict {
+        // The falls of a site's stacks are summed, though one may have gained what another lost.
         let fall = self.falls.deepest;
+        let fall = (self.history.exact_fall(span.steps())).map_or(fall, |exact| exact.min(fall));
         let of_all = match self.mostly_replaces() {
             true => Verdict::Healthy,
             false => {

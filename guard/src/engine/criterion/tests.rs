@@ -305,6 +305,15 @@ fn later_prompts_show_although_each_brings_a_mask_and_scratch_space_is_none() {
 }
 
 #[test]
+fn a_short_run_shows_its_deepest_fall_exactly() {
+    let blocks = [(1, NEVER, MIB), (11, 12, 5 * KIB), (40, 47, 3 * KIB)];
+    for steps in [60, 101, 128] {
+        assert_eq!(history(steps, blocks).exact_fall(steps), Some(5 * KIB));
+    }
+    assert_eq!(history(129, blocks).exact_fall(129), None);
+}
+
+#[test]
 fn a_total_rises_beneath_a_saw_tooth() {
     let level = |step| step * 100 * KIB + step % 16 * MIB;
     assert_leak(verdict_of_total(1024, level), Shape::TotalRises, 100 * KIB);
