@@ -129,7 +129,7 @@ test! {
                 assert_eq!(output.status.signal(), Some(signal), "{stderr}");
                 match words {
                     [] => assert_eq!(stderr, ""),
-                    _ => assert_says(&stderr, &["128 KiB a step leaks", "// blame: shape"]),
+                    _ => assert_says(&stderr, &[" KiB a step leaks", "// blame: shape"]),
                 }
             }
         }

@@ -72,7 +72,8 @@ test! {
         for (shape, phrases) in [
             ("strict_streams", ["3 more CUDA streams are alive", "step 5)", LINE]),
             ("strict_events", ["4 more CUDA events are alive", "step 4)", LINE]),
-            ("reloaded_module", ["module is loaded again and again", "step 4)", LINE]),
+            // The optimiser may copy the call, and each copy is counted apart.
+            ("reloaded_module", ["module is loaded again and again", if cfg!(debug_assertions) { "step 4)" } else { "step" }, LINE]),
         ].into_iter().filter(|_| has_device()) {
             assert_healthy(shape);
             assert_fails(shape, &[], &phrases);

@@ -35,6 +35,8 @@ mod loss;
 mod search;
 #[path = "../cases/shapes.rs"]
 mod shapes;
+// They pin the frames of a build that is not optimised.
+#[cfg(debug_assertions)]
 mod snapshots;
 mod stand_in;
 #[path = "../cases/unseen.rs"]

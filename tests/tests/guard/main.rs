@@ -33,6 +33,8 @@ mod peak;
 mod phases;
 mod reports;
 mod resilience;
+// They pin the frames of a build that is not optimised.
+#[cfg(debug_assertions)]
 mod snapshots;
 mod steps;
 mod tasks;
