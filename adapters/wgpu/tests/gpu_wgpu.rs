@@ -277,6 +277,6 @@ fn threads_that_upload_and_allocate_at_once_are_silent_and_one_that_keeps_is_bla
     assert_silent(&run(false));
     let report = run(true);
     let kib = live(&report, "wgpu:0").get() / 1024;
-    assert!(!IS_EXACT || (2400..4000).contains(&kib), "{kib} KiB");
+    assert!(!IS_EXACT || (2400..4800).contains(&kib), "{kib} KiB");
     assert_blames(&report.violations[0], "thread");
 }

@@ -25,6 +25,14 @@ impl Name {
     }
 }
 
+/// The list of blocks counts the gap before each, and the counters do not. That may be this much, and an eighth of the block.
+const PADDING: u64 = 256;
+
+pub(super) fn is_about(one: Size, other: Size) -> bool {
+    let most = PADDING + one.min(other).get() / 8;
+    one.get().abs_diff(other.get()) <= most && (one == Size::ZERO) == (other == Size::ZERO)
+}
+
 /// A block's id with the tracker. A newer block has a higher one.
 type Serial = u64;
 
@@ -123,10 +131,11 @@ impl Ledger {
         else {
             return Size::ZERO;
         };
-        let newest = |blocks: &BTreeMap<Serial, Size>, size: Option<Size>| {
+        let newest = |(blocks, size): (&BTreeMap<Serial, Size>, Option<Size>)| {
             let mut blocks = blocks.iter().rev().take(MOST_SEARCHED);
-            let fits = |it: Size| size.is_none_or(|size| super::listing::is_about(it, size));
-            blocks.find(|it| fits(*it.1)).map(|it| *it.0)
+            blocks
+                .find(|it| size.is_none_or(|size| is_about(*it.1, size)))
+                .map(|it| *it.0)
         };
         // If two threads' blocks were taken for each other, the size keeps at least the total right.
         let likeliest =
@@ -134,8 +143,8 @@ impl Ledger {
         let serial = likeliest
             .into_iter()
             .flatten()
-            .find_map(|(blocks, size)| newest(blocks, size));
-        let serial = serial.unwrap_or_default();
+            .find_map(newest)
+            .unwrap_or_default();
         let freed = let_go
             .remove(&serial)
             .or(unknown.remove(&serial))
@@ -157,5 +166,24 @@ impl Ledger {
         maps.flat_map(BTreeMap::values)
             .copied()
             .filter(|&it| it > Size::ZERO)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_free_finds_its_block_although_the_list_gave_it_padding() {
+        let tracker = Tracker::new("test");
+        let place = tracker.device(0);
+        let (mut ledger, name) = (
+            Ledger::new(tracker, place),
+            Name::new(Kind::Texture, &Label::default()),
+        );
+        for kib in [64, 1088, 4096] {
+            ledger.add_older(name.clone(), Size::kib(kib));
+        }
+        assert_eq!(ledger.free(&name, Some(Size::kib(1024))), Size::kib(1088));
     }
 }

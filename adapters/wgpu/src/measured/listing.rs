@@ -4,20 +4,13 @@ use std::time::{Duration, Instant};
 
 use gpu_guard::Size;
 
-use super::ledger::Name;
+use super::ledger::{Name, is_about};
 use crate::records::{Kind, Label};
 use crate::wgpu;
 
 /// The lists may take this long, and a quarter of the time since the watch began.
 const ALLOWANCE: Duration = Duration::from_secs(1);
 const SHARE: u32 = 4;
-
-/// A buffer and its staging differ by no more than this.
-const PADDING: u64 = 256;
-
-pub(super) fn is_about(one: Size, other: Size) -> bool {
-    one.get().abs_diff(other.get()) <= PADDING && (one == Size::ZERO) == (other == Size::ZERO)
-}
 
 fn name_in_list(name: &Name) -> Label {
     match (name.label.0.is_empty(), name.kind) {

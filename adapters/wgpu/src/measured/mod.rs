@@ -14,7 +14,7 @@ use gpu_guard::{Place, Size, Tracker};
 
 use crate::records::{Event, Kind, New};
 use crate::wgpu;
-use ledger::{Ledger, Name};
+use ledger::{Ledger, Name, is_about};
 use listing::Listing;
 
 pub(crate) const NEEDS_COUNTERS: bool = true;
@@ -214,6 +214,10 @@ impl State {
         let listed = self
             .listing
             .new_block(&self.device, &name, self.ledger.sizes(&name), usual);
+        // Where the two agree, the counters' size is the one with no padding.
+        let is_counted =
+            |&it: &Size| staging.is_none() && size(bytes) < it && is_about(size(bytes), it);
+        let listed = listed.map(|it| if is_counted(&it) { size(bytes) } else { it });
         listed.inspect(|&size| self.remember(name, size));
         listed.or(staging.and(usual)).unwrap_or(size(bytes))
     }
