@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::iter::Cycle;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex};
 use std::vec::IntoIter;
 
 use proptest::collection::vec;
@@ -17,17 +17,11 @@ use crate::model::{Check, OnViolation, Place, Rule, Size, Threads};
 use crate::report::Report;
 use crate::runtime::guard::list;
 use crate::runtime::ledger::blocks::Address;
-use crate::runtime::ledger::events::{self, Freeing, NewBlock};
+use crate::runtime::ledger::events::{self, Freeing, NewBlock, tests::alone};
 use crate::session::{MOST_EVENTS, SessionHandle};
 use crate::sources::allocators;
 
 const PLACE: Place = Place::device(0);
-
-/// Each test drains every log, so they take turns.
-fn alone() -> MutexGuard<'static, ()> {
-    static TURNS: Mutex<()> = Mutex::new(());
-    TURNS.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// A driver that hands a freed address out again at once.
 struct Driver {

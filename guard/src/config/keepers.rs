@@ -60,8 +60,6 @@ pub(crate) fn decide() {
 #[cold]
 fn read_variables() {
     let written = variable(c"GPU_GUARD_KEEPERS", switch);
-    let parent = variable(TEST_PARENT, |text| text.parse().ok());
-    let is_guarded_test = || parent == Some(std::os::unix::process::parent_id());
     let smallest = match written.unwrap_or_else(is_guarded_test) {
         true => EVERY_BLOCK,
         false => SMALL_HEAP_BLOCK,
@@ -92,6 +90,15 @@ pub(crate) fn check() -> Result<(), ConfigError> {
         }
     };
     Err(ConfigError(text.to_owned()))
+}
+
+/// Only Linux can scan for keepers, so elsewhere they are never on by default.
+fn is_guarded_test() -> bool {
+    let parent = cfg_select! {
+        target_os = "linux" => Some(std::os::unix::process::parent_id()),
+        _ => None::<u32>,
+    };
+    parent.is_some() && parent == variable(TEST_PARENT, |text| text.parse().ok())
 }
 
 fn variable<T>(name: &CStr, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {

@@ -45,6 +45,7 @@ enum State {
 pub(crate) enum ProcessEnd {
     Unknown,
     Status(i32),
+    #[cfg_attr(not(unix), allow(dead_code))]
     Signal(i32),
 }
 

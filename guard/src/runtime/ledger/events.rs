@@ -217,11 +217,20 @@ fn free(live: &Entry, during: &[Judging]) {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
+    use std::sync::{Mutex, MutexGuard, PoisonError};
+
     use super::*;
+
+    /// Tests that change what every guard reports take turns.
+    pub fn alone() -> MutexGuard<'static, ()> {
+        static TURNS: Mutex<()> = Mutex::new(());
+        TURNS.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 
     #[test]
     fn a_panic_of_the_guards_own_does_not_unwind_and_is_noted() {
+        let _alone = alone();
         assert_eq!(contained(|| panic!("a fault")), None::<()>);
         assert!(process::has_lost_an_event());
         assert_eq!(Tracking::current(), Tracking::All);

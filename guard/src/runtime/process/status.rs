@@ -16,6 +16,7 @@ pub(crate) fn fail() {
 }
 
 /// The child of a fork does not answer for its parent.
+#[cfg(unix)]
 pub(super) fn forget_failure() {
     HAS_FAILED.store(false, SeqCst);
 }
