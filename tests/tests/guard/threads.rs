@@ -21,6 +21,12 @@ fn allocate() {
 
 #[test]
 fn in_a_plain_test_only_adopted_workers_are_judged() {
+    // The child is a plain test under nextest too.
+    let ran = gpu_guard_tests::child::in_child(&[], judge_only_adopted_workers);
+    assert!(ran.succeeded(), "{ran:#?}");
+}
+
+fn judge_only_adopted_workers() {
     let report = with_worker(Threads::Auto, |_| allocate());
     assert_silent(&report);
     assert_eq!(report.threads, Reach::Current);
