@@ -2,6 +2,7 @@
 
 mod gaps;
 mod guard;
+mod overrides;
 
 use std::io::BufRead;
 use std::rc::Rc;
@@ -19,8 +20,8 @@ use crate::config::Rules;
 use crate::config::suppressions::Suppression;
 use crate::engine::Alarm;
 use crate::model::{
-    Block, Check, Ending, Epoch, Exemption, GuardId, Marks, Provenance, Reading, Role, Rule, Size,
-    Spike, StackId, StepId, Worker, signed,
+    Block, Check, Ending, Epoch, Exemption, GuardId, Marks, Provenance, Reading, Role, Size,
+    StackId, StepId, Worker, signed,
 };
 use crate::report::NoticeKind;
 use crate::session::{
@@ -31,35 +32,7 @@ use crate::trace::format::{self, Record};
 use crate::trace::words::Word;
 use gaps::Gaps;
 use guard::RecordedGuard;
-
-/// Options that replace the recorded ones.
-#[derive(Clone, Copy, Debug, Default, PartialEq, clap::Args)]
-#[command(about = None, long_about = None)]
-pub(crate) struct Overrides {
-    /// Judge under this rule instead: strict, no_growth or no_leak
-    #[arg(long)]
-    pub rule: Option<Rule>,
-
-    /// Judge after this many warm-up steps instead
-    #[arg(long, value_name = "STEPS")]
-    pub warmup: Option<u64>,
-
-    /// Judge with this threshold instead, such as "256 KiB"
-    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
-    pub threshold: Option<Size>,
-
-    /// Judge with this headroom for spikes instead: a size, or off
-    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
-    pub spike: Option<Spike>,
-
-    /// Let no_leak fail from this step on, and not only at the end
-    #[arg(long, value_name = "STEPS")]
-    pub patience: Option<u64>,
-
-    /// Judge with this limit on the bytes in use instead, such as "20 GiB"
-    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
-    pub peak: Option<Size>,
-}
+pub(crate) use overrides::Overrides;
 
 /// What is gathered besides the verdicts.
 #[derive(Default)]
