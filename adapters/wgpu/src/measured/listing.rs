@@ -31,10 +31,11 @@ fn list(device: &wgpu::Device) -> impl Iterator<Item = (Label, Size)> + use<> {
 /// Each block. The list does not tell buffers from textures, so one with a label is given as both.
 pub(super) fn all(device: &wgpu::Device) -> impl Iterator<Item = (Name, Size)> {
     list(device).flat_map(|(listed, size)| {
-        let labels = [Label::default(), listed.clone()];
-        let is_unlabelled = listed.0.starts_with("Unlabeled ");
-        let names = [Kind::Buffer, Kind::Texture]
-            .map(|kind| Name::new(kind, &labels[usize::from(!is_unlabelled)]));
+        let label = match listed.0.starts_with("Unlabeled ") {
+            true => Label::default(),
+            false => listed.clone(),
+        };
+        let names = [Kind::Buffer, Kind::Texture].map(|kind| Name::new(kind, &label));
         let names = names
             .into_iter()
             .filter(move |it| name_in_list(it) == listed);
