@@ -1,4 +1,4 @@
-//! The four attributes, and how to recognise them and their neighbours on an item.
+//! The attributes, and how to recognise them and their neighbours on an item.
 
 use std::fmt;
 
@@ -10,6 +10,7 @@ pub enum Attribute {
     WarmUp,
     Guarded,
     GuardedTest,
+    NoLeak,
 }
 
 impl Attribute {
@@ -19,6 +20,7 @@ impl Attribute {
             Self::WarmUp => "warm_up",
             Self::Guarded => "guarded",
             Self::GuardedTest => "guarded_test",
+            Self::NoLeak => "no_leak",
         }
     }
 
@@ -28,6 +30,7 @@ impl Attribute {
             Self::WarmUp,
             Self::Guarded,
             Self::GuardedTest,
+            Self::NoLeak,
         ];
         all.into_iter()
             .find(|attribute| is_named(written, attribute.name()))
@@ -39,6 +42,15 @@ impl Attribute {
             Self::SteadyState => None,
             Self::WarmUp => Some(&[Key::Threads, Key::Watch, Key::Name, Key::Crate]),
             Self::Guarded | Self::GuardedTest => Some(&[Key::Crate]),
+            Self::NoLeak => Some(&[
+                Key::Threshold,
+                Key::Peak,
+                Key::OnViolation,
+                Key::Memory,
+                Key::Suppressions,
+                Key::Name,
+                Key::Crate,
+            ]),
         }
     }
 
@@ -52,6 +64,11 @@ impl fmt::Display for Attribute {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`#[{}]`", self.name())
     }
+}
+
+/// Whether any of a function's attributes has a path that ends in `name`.
+pub fn has(function: &syn::ItemFn, name: &str) -> bool {
+    function.attrs.iter().any(|it| is_named(it, name))
 }
 
 /// Whether an attribute's path ends in `name`.

@@ -4,7 +4,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::{Error, Expr, Ident, ItemFn, ReturnType, parse_quote};
 
-use crate::attribute::{Attribute, is_named};
+use crate::attribute::{Attribute, has};
 use crate::loops::{self, Loops};
 use crate::options::Options;
 use crate::{ENABLED, body, future, valid};
@@ -32,6 +32,13 @@ pub fn expand(attribute: Attribute, arguments: TokenStream, item: TokenStream) -
     }
     let loops = Loops::rewrite(&mut function.block, &root);
     let mut errors: Vec<Error> = loops.errors;
+    // `#[test]` may have expanded already, and then nothing tells a test from another function.
+    let is_in_doubt =
+        attribute == Attribute::NoLeak && function.sig.ident != "main" && !has(&function, "test");
+    let unless_a_test = (is_in_doubt && checked.is_ok()).then(|| {
+        let error = valid::misplaced(attribute, Span::call_site()).into_compile_error();
+        quote!(#[cfg(not(test))] #error)
+    });
     let function = match checked {
         Ok(options) if ENABLED => {
             // Lints that the user expects of the code as written may not fire on its expansion.
@@ -45,7 +52,7 @@ pub fn expand(attribute: Attribute, arguments: TokenStream, item: TokenStream) -
             function
         }
         Ok(_) if attribute == Attribute::GuardedTest => as_test(function),
-        Ok(_) if !loops.changed => return item,
+        Ok(_) if !loops.changed => return quote!(#unless_a_test #item),
         Ok(_) => function,
         Err(error) => {
             errors.push(error);
@@ -53,7 +60,7 @@ pub fn expand(attribute: Attribute, arguments: TokenStream, item: TokenStream) -
         }
     };
     let errors = errors.into_iter().map(Error::into_compile_error);
-    quote!(#(#errors)* #function)
+    quote!(#(#errors)* #unless_a_test #function)
 }
 
 /// An item that did not parse as a function, and the error that says why.
@@ -95,6 +102,9 @@ fn deferred(
         Attribute::GuardedTest if function.sig.asyncness.is_some() => {
             Some(parse_quote!(#[#root::guarded_test(#arguments)]))
         }
+        Attribute::NoLeak if function.sig.asyncness.is_some() => {
+            Some(parse_quote!(#[#root::no_leak(#arguments)]))
+        }
         _ => None,
     }
 }
@@ -103,7 +113,8 @@ fn wrap(attribute: Attribute, mut function: ItemFn, options: &Options) -> ItemFn
     let root = &options.root;
     let private = quote!(#root::__private);
     let (spec, run_future) = match attribute {
-        Attribute::GuardedTest => return in_test_process(function, &private),
+        Attribute::GuardedTest => return as_test(in_test_process(function, &private)),
+        Attribute::NoLeak => return without_loop(function, options),
         Attribute::Guarded => (None, quote!(guarded_async_body)),
         Attribute::SteadyState => (Some(quote!(SteadyState)), quote!(run_async_body)),
         Attribute::WarmUp => (Some(quote!(WarmUp)), quote!(run_async_body)),
@@ -151,12 +162,21 @@ fn wrap(attribute: Attribute, mut function: ItemFn, options: &Options) -> ItemFn
     function
 }
 
+fn without_loop(mut function: ItemFn, options: &Options) -> ItemFn {
+    let root = &options.root;
+    let declare = options.spec(quote!(SteadyState), Span::call_site());
+    let run = Ident::new("__no_leak", Span::mixed_site());
+    let start =
+        parse_quote!(let #run = { #declare #root::__private::NoLeak::start(&__GPU_GUARD) };);
+    function.block.stmts.insert(0, start);
+    match function.sig.ident == "main" && !has(&function, "test") {
+        true => function,
+        false => in_test_process(function, &quote!(#root::__private)),
+    }
+}
+
 fn as_test(mut function: ItemFn) -> ItemFn {
-    if !function
-        .attrs
-        .iter()
-        .any(|written| is_named(written, "test"))
-    {
+    if !has(&function, "test") {
         function
             .attrs
             .insert(0, parse_quote!(#[::core::prelude::v1::test]));
@@ -165,11 +185,7 @@ fn as_test(mut function: ItemFn) -> ItemFn {
 }
 
 fn in_test_process(mut function: ItemFn, private: &TokenStream) -> ItemFn {
-    let should_panic = function
-        .attrs
-        .iter()
-        .any(|written| is_named(written, "should_panic"));
-    let expect = if should_panic {
+    let expect = if has(&function, "should_panic") {
         quote!(Panic)
     } else {
         quote!(Pass)
@@ -186,5 +202,5 @@ fn in_test_process(mut function: ItemFn, private: &TokenStream) -> ItemFn {
             || -> #output #body,
         )
     });
-    as_test(function)
+    function
 }

@@ -41,6 +41,11 @@ pub fn guarded_test(arguments: TokenStream, item: TokenStream) -> TokenStream {
     expand(Attribute::GuardedTest, arguments, item)
 }
 
+#[proc_macro_attribute]
+pub fn no_leak(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    expand(Attribute::NoLeak, arguments, item)
+}
+
 fn expand(attribute: Attribute, arguments: TokenStream, item: TokenStream) -> TokenStream {
     function::expand(attribute, arguments.into(), item.into()).into()
 }

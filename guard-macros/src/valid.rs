@@ -3,7 +3,7 @@
 use proc_macro2::{Delimiter, Span, TokenStream, TokenTree};
 use syn::{Error, Expr, ItemFn, Result, Stmt, TraitItemFn};
 
-use crate::attribute::{Attribute, is_named};
+use crate::attribute::{Attribute, has};
 use crate::future;
 
 /// Whether it has `fn` and a name, and ends in braces, whatever is inside them.
@@ -52,6 +52,11 @@ pub fn misplaced(attribute: Attribute, span: Span) -> Error {
                 "`#[warm_up]` goes on a function or a method; on a loop, write `#[steady_state(warmup = 3)]`"
                     .to_owned()
             }
+            Attribute::NoLeak => {
+                "`#[no_leak]` goes on `main` or a test; on a step function or a loop, write \
+                 `#[steady_state(rule = \"no_leak\")]`"
+                    .to_owned()
+            }
             _ => format!("{attribute} goes on a function"),
         },
     )
@@ -84,6 +89,9 @@ pub fn function(attribute: Attribute, function: &ItemFn) -> Result<()> {
         );
         return Err(Error::new_spanned(&signature.output, message));
     }
+    if attribute == Attribute::NoLeak {
+        return whole_program(function);
+    }
     if attribute != Attribute::GuardedTest {
         return Ok(());
     }
@@ -94,17 +102,22 @@ pub fn function(attribute: Attribute, function: &ItemFn) -> Result<()> {
         ));
     }
     match signature.asyncness {
-        Some(asyncness)
-            if !function
-                .attrs
-                .iter()
-                .any(|written| is_named(written, "test")) =>
-        {
-            Err(Error::new(
-                asyncness.span,
-                "an async `#[guarded_test]` needs a runtime; add `#[tokio::test]` or the like",
-            ))
-        }
+        Some(asyncness) if !has(function, "test") => Err(Error::new(
+            asyncness.span,
+            "an async `#[guarded_test]` needs a runtime; add `#[tokio::test]` or the like",
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn whole_program(function: &ItemFn) -> Result<()> {
+    let signature = &function.sig;
+    match signature.asyncness {
+        _ if !signature.inputs.is_empty() => Err(misplaced(Attribute::NoLeak, Span::call_site())),
+        Some(asyncness) if !has(function, "main") && !has(function, "test") => Err(Error::new(
+            asyncness.span,
+            "an async `#[no_leak]` needs a runtime; add `#[tokio::main]`, `#[tokio::test]` or the like",
+        )),
         _ => Ok(()),
     }
 }

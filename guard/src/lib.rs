@@ -29,6 +29,7 @@
 //! | To | Use |
 //! |---|---|
 //! | judge a loop or a step function | [`steady_state`], with [`guarded`] and [`warm_up`] |
+//! | find leaks with no loop to mark | [`no_leak`] on `main` or a test |
 //! | judge every thread of a test | [`guarded_test`] |
 //! | do the same without attributes | [`Guard`] |
 //! | exempt a checkpoint or a cache | [`allow`], [`allow_up_to`] |
@@ -145,6 +146,22 @@ pub use report::{Leak, Notice, NoticeKind, Report, Site, Stats, Violation};
 /// A loop's guard lives as long as the loop, but under `no_leak` for the whole [`guarded`] call, so that
 /// the epochs of an inner loop are one run.
 pub use gpu_guard_macros::steady_state;
+
+/// Fails `main` or a test if the program leaks, with no loop to mark.
+///
+/// It judges every thread under [`Rule::NoLeak`], finds the steps by itself, and reports bytes a second.
+///
+/// ```
+/// #[gpu_guard::no_leak]
+/// fn main() { /* load a model, and serve requests */ }
+/// ```
+///
+/// It goes above or below `#[test]`, `#[tokio::main]` or `#[tokio::test]`. A test runs in a process of its own, as a
+/// [`guarded_test`] does. It also does what [`guarded`] does, so the function's loops may have [`steady_state`].
+///
+/// It takes the options `threshold`, `peak`, `on_violation`, `memory`, `suppressions`, `name` and `crate` of
+/// [`steady_state`].
+pub use gpu_guard_macros::no_leak;
 
 /// Makes each call of a function a warm-up step for the guards that start after it, in the same
 /// [`guarded`] call or else on the same thread. Those then check allocations from their first step.

@@ -4,6 +4,7 @@
 // STAND_IN_DEVICES is the number of devices, STAND_IN_POOLS=0 takes their pools away, and
 // STAND_IN_DRIVER is the version. With STAND_IN_LOCKS=1, a callback keeps other threads out of the driver.
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -123,7 +124,18 @@ word stand_in_bytes(int device) {
 
 // Devices, contexts and streams
 
-int cuInit(unsigned flags) QUERY((locks_in_callbacks = setting("STAND_IN_LOCKS", 0), SET(&is_started, 1)))
+static void load_tool(void) {
+    const char *path = getenv("CUDA_INJECTION64_PATH");
+    void *tool = path ? dlopen(path, RTLD_NOW) : 0;
+    if (tool) ((int (*)(void))dlsym(tool, "InitializeInjection"))();
+}
+static int start(void) QUERY((locks_in_callbacks = setting("STAND_IN_LOCKS", 0), SET(&is_started, 1)))
+
+int cuInit(unsigned flags) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    return pthread_once(&once, load_tool), start();
+}
+int cuLaunchKernel(word function) CALL(307, 0, function)
 int cuDriverGetVersion(int *version) QUERY(SET(version, setting("STAND_IN_DRIVER", 13000)))
 int cuDeviceGetCount(int *count) CALL(4, is_started ? SET(count, setting("STAND_IN_DEVICES", 1)) : NOT_INITIALIZED, (word)count)
 int cuDevicePrimaryCtxRetain(word *context, int device) QUERY((is_active[device] = 1, SET(context, device + 1)))

@@ -10,7 +10,7 @@ use crate::runtime::guard::LiveGuard;
 pub use crate::runtime::run::lifetime::Guarded;
 use crate::runtime::run::lifetime::{self, CallKind};
 pub use crate::runtime::run::step::Step;
-use crate::runtime::run::{end, keepers, start};
+use crate::runtime::run::{end, keepers, start, ticker};
 pub use crate::runtime::scope::task::Task;
 use crate::runtime::scope::task::scoped;
 use crate::runtime::thread::guard_set::Annotated;
@@ -80,6 +80,30 @@ pub fn guarded_async_body<F: Future>(body: F) -> impl Future<Output = F::Output>
 /// Gives an async block its return type, in a branch that never runs.
 pub fn never_called<T>() -> T {
     unreachable!()
+}
+
+/// The call of a function that has `#[no_leak]`. Dropping it ends the guards within it, and then its own.
+#[must_use]
+pub struct NoLeak {
+    _guarded: Guarded,
+    _whole: Loop,
+}
+
+impl NoLeak {
+    /// # Panics
+    /// If the environment or the suppressions file is invalid.
+    pub fn start(spec: &'static Spec) -> Self {
+        let (Spec::SteadyState(builder, panic) | Spec::WarmUp(builder, panic)) = *spec;
+        let Builder(mut options) = builder();
+        options.panic = Some(panic);
+        let started = ticker::start(options, sources::for_guard, None);
+        let _whole = Loop {
+            guard: Own::new(started.unwrap_or_else(|error| panic(error.to_string()))),
+            ends_with_loop: true,
+        };
+        let _guarded = Guarded::enter();
+        Self { _guarded, _whole }
+    }
 }
 
 /// The guard of an annotated loop.

@@ -2,13 +2,28 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::process::ExitCode;
 
 use crate::report::text::printable;
 
 /// What a command found, as its exit code.
 pub(super) enum Outcome {
-    Clean = 0,
-    Faulty = 1,
+    Clean,
+    Faulty,
+    /// The status of a program that it has run.
+    #[cfg(target_os = "linux")]
+    Passed(u8),
+}
+
+impl From<Outcome> for ExitCode {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Clean => Self::SUCCESS,
+            Outcome::Faulty => 1.into(),
+            #[cfg(target_os = "linux")]
+            Outcome::Passed(status) => status.into(),
+        }
+    }
 }
 
 impl Outcome {

@@ -9,6 +9,9 @@ const PILE_OF_OBJECTS: Size = Size::bytes(3);
 /// Earlier warnings would mistake many a filling cache for a leak.
 const DEFAULT_PATIENCE: u64 = 1024;
 
+/// A pass of a model's loop may be this many of the steps that a guard finds itself.
+const FOUND_STEPS_IN_A_PASS: u64 = 8;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Rules {
     pub rule: Rule,
@@ -21,6 +24,10 @@ pub(crate) struct Rules {
     pub patience: Option<u64>,
     /// Whether the driver's blocks are seen only while its totals are under suspicion.
     pub is_adaptive: bool,
+    /// Whether no loop is marked, so that the guard divides the run into steps itself.
+    pub finds_steps: bool,
+    /// Whether the program was built without the guard, so that no advice may ask for its functions.
+    pub is_injected: bool,
     /// `None` is no limit.
     pub peak: Option<Size>,
     /// `None` is every kind.
@@ -52,7 +59,10 @@ impl Rules {
 
     /// The step of the leak check's first look.
     pub fn patience(&self) -> u64 {
-        self.patience.unwrap_or(DEFAULT_PATIENCE)
+        self.patience.unwrap_or(match self.finds_steps {
+            true => DEFAULT_PATIENCE * FOUND_STEPS_IN_A_PASS,
+            false => DEFAULT_PATIENCE,
+        })
     }
 
     pub fn judges(&self, memory: Memory) -> bool {

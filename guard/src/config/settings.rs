@@ -46,7 +46,11 @@ impl Settings {
         let here = code
             .location
             .map(|at| format!("{}:{}", at.file(), at.line()));
-        let watch = environment.watch.unwrap_or(code.watch);
+        let watch = match environment.watch.unwrap_or(code.watch) {
+            // Its steps would change their length whenever a window opened.
+            Watch::Adaptive if code.rules.finds_steps => Watch::Auto,
+            watch => watch,
+        };
         Ok(Some(Self {
             name: code.name.map(Into::into).or(here).unwrap_or_default(),
             rules: Rules {

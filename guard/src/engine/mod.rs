@@ -16,6 +16,7 @@ mod looks;
 mod schedule;
 mod stack_usage;
 mod statistics;
+mod step_finder;
 mod step_map;
 mod suspect;
 
@@ -26,4 +27,5 @@ pub(crate) use judge::Judge;
 pub(crate) use schedule::Span;
 pub(crate) use stack_usage::{FirstFew, Footprint, StackUsage};
 pub(crate) use statistics::BlockKey;
+pub(crate) use step_finder::{Boundary, StepFinder, Work};
 pub(crate) use step_map::StepMap;

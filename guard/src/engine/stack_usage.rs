@@ -99,6 +99,38 @@ impl Moments {
     }
 }
 
+/// How the largest of a stack's blocks has grown.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Growth {
+    largest: Size,
+    latest_gain: Size,
+    /// How many gains were the same as the one before, and how many were not.
+    even: u32,
+    uneven: u32,
+}
+
+impl Growth {
+    fn note(&mut self, size: Size) {
+        if size > self.largest {
+            let gain = size - std::mem::replace(&mut self.largest, size);
+            let count = match std::mem::replace(&mut self.latest_gain, gain) == gain {
+                true => &mut self.even,
+                false => &mut self.uneven,
+            };
+            *count = count.saturating_add(1);
+        }
+    }
+
+    fn gains(&self) -> u32 {
+        self.even.saturating_add(self.uneven)
+    }
+
+    /// Whether it has always gained the same, but for its first block and one prompt.
+    pub fn is_even(self) -> bool {
+        self.uneven <= 4 && self.even > self.uneven
+    }
+}
+
 /// In this order, a steady step's allocations and frees touch only the first few cache lines.
 #[derive(Clone, Debug, Default)]
 #[repr(C, align(64))]
@@ -139,6 +171,11 @@ pub(crate) struct StackUsage {
     pub labels: FirstFew<String>,
     /// Whether it allocated one size twice before it freed anything.
     pub size_recurs: bool,
+    pub growth: Growth,
+    /// Those of its allocations that a guard has found to be set-up.
+    pub(super) in_set_up: u64,
+    /// Whether its blocks are only temporaries, which outlive a step because a guard has found that step itself.
+    pub is_temporary: bool,
     /// The leak check's record, once a block has outlived its step.
     pub survivors: Option<Box<Survivors>>,
 }
@@ -218,6 +255,9 @@ impl StackUsage {
         self.allocations += 1;
         let is_repeat = std::mem::replace(&mut self.last_size, block.size) == block.size;
         self.captured |= block.marks.captured;
+        if !is_repeat {
+            self.growth.note(block.size);
+        }
         if warming_up {
             self.warm_up += added;
             self.warm_up_sizes.add(&block.size);
@@ -277,6 +317,7 @@ impl StackUsage {
             self.rising_since = other.rising_since;
             self.last_size = other.last_size;
         }
+        self.growth = std::cmp::max_by_key(self.growth, other.growth, Growth::gains);
         self.live += other.live;
         self.baseline += other.baseline;
         self.settled += other.settled;

@@ -35,6 +35,10 @@ impl Frame {
         self.function.rsplit("::").next().unwrap_or_default()
     }
 
+    fn facts(&self) -> impl Iterator<Item = Fact> {
+        self.library.iter().flat_map(|it| frameworks::facts_of(it))
+    }
+
     pub(crate) fn is_users(&self) -> bool {
         self.library.is_none()
     }
@@ -84,13 +88,19 @@ pub(crate) fn framework_facts<'a>(
     })
 }
 
-/// The frames that tell sites apart: the user's, or all of them where the user has none.
+/// The frames that tell sites apart: the user's, or all of them where the user has none. A pool grows for whichever
+/// caller finds it full, so its callers are left out.
 pub(crate) fn site_frames<'a>(
     frames: impl IntoIterator<Item = &'a Frame> + Copy,
 ) -> Vec<&'a Frame> {
     let has_users = frames.into_iter().any(Frame::is_users);
     let telling = |frame: &&Frame| frame.is_users() || !has_users;
-    frames.into_iter().filter(telling).collect()
+    let mut frames = Vec::from_iter(frames.into_iter().filter(telling));
+    let is_pool = |it: &&Frame| it.facts().any(|it| matches!(it, Fact::PoolsTensors(_)));
+    if !has_users && let Some(pool) = frames.iter().position(is_pool) {
+        frames.truncate(pool + 1);
+    }
+    frames
 }
 
 /// The frames that a list names a site by: the user's. Where the user has none, they are those of the
@@ -107,6 +117,10 @@ pub(crate) fn naming_frames<'a>(
     let mut frames = site_frames(frames);
     if frames.iter().any(names_the_site) {
         frames.retain(names_the_site);
+    } else if let Some(first) =
+        (frames.iter()).position(|it| it.facts().all(|it| it != Fact::Forwards))
+    {
+        frames.drain(..first);
     }
     frames
 }

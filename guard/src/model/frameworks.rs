@@ -48,11 +48,26 @@ pub(crate) enum Fact {
     CacheInGauge(&'static str, Size),
     /// What it allocates are the pages of its pool. In the help, `{step}` stands for the step.
     Pool { help: &'static str },
+    /// It keeps its tensors in a pool, unless an adapter shows them. This is its name.
+    PoolsTensors(&'static str),
     /// Its worker threads allocate at their first task.
     WorkerScratch { help: &'static str },
     /// The module through which it polls a spawned task, and catches that task's panic.
     PollsTasksIn(&'static [&'static str]),
 }
+
+const COMPILES_KERNELS: Fact = KernelCache {
+    most: Size::mib(64),
+    kernels: 512,
+    help: "look for shapes or functions that differ in every pass, since each is compiled and kept",
+};
+
+/// With these variables, JAX takes each buffer from the driver, and not from a pool that it has filled in advance.
+#[cfg(all(feature = "cli", target_os = "linux"))]
+pub(crate) const JAX_WITHOUT_POOL: [(&str, &str); 2] = [
+    ("XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async"),
+    ("XLA_PYTHON_CLIENT_PREALLOCATE", "false"),
+];
 
 /// A row is named for a family of crates, such as `cubecl` for `cubecl-runtime`. The first help that
 /// applies is given.
@@ -63,7 +78,7 @@ const TABLE: &[(&str, &[Fact])] = &[
         Forwards, HasHandles, EventsOfBlocks(&["alloc", "upgrade_device_ptr"]),
         Crates(&["cudarc"]), Binaries(&["libcuda", "libcupti", "libnvrtc"]),
     ]),
-    ("cudart", &[FixedKernels, Binaries(&["libcudart"])]),
+    ("cudart", &[Forwards, FixedKernels, Binaries(&["libcudart"])]),
     // cuBLAS keeps up to 8,192 plans, of under 1 KiB each.
     ("cublas", &[FixedKernels, PoolsObjects, PlanCache(Size::mib(16)), Binaries(&[
         "libcublas", "libcublasLt", "libcurand", "libcufft", "libcusolver", "libcusparse", "libcudnn", "libnccl",
@@ -102,10 +117,12 @@ const TABLE: &[(&str, &[Fact])] = &[
     }]),
     ("wgpu", &[HasAdapter, HasHandles, Draws, Crates(&["wgpu", "wgpu-core"])]),
     ("tch", &[
-        HasAdapter, HasHandles, KeepsGraphs, PoolsObjects,
+        HasAdapter, HasHandles, KeepsGraphs, PoolsObjects, PoolsTensors("PyTorch"),
         Crates(&["tch", "torch-sys"]), Binaries(&["libc10", "libtorch", "libgomp"]),
     ]),
-    ("ort", &[HasAdapter, HasHandles, PoolsObjects, Crates(&["ort"]), Binaries(&["libonnxruntime"])]),
+    ("ort", &[HasAdapter, HasHandles, PoolsObjects, PoolsTensors("ONNX Runtime"), Crates(&["ort"]), Binaries(&["libonnxruntime"])]),
+    ("cupy", &[PoolsObjects, PoolsTensors("CuPy"), COMPILES_KERNELS]),
+    ("jax", &[PoolsObjects, PoolsTensors("JAX"), COMPILES_KERNELS]),
     ("tokio", &[PollsTasksIn(&["task", "harness"])]),
     // These belong to no framework.
     ("", &[Crates(&["log", "tokio", "rayon", "rayon-core", "hashbrown", "backtrace"]), Collections(&[
@@ -130,6 +147,20 @@ pub(crate) fn facts_of(library: &str) -> impl Iterator<Item = Fact> {
     row.into_iter().flat_map(|it| it.1).copied()
 }
 
+/// What a shared library or a program is called: by its own name if that is known, or else by the Python package
+/// that holds it.
+pub(crate) fn library_at(path: &str) -> &str {
+    let file = path.rsplit('/').next().unwrap_or_default();
+    let stem = file.split('.').next().unwrap_or_default();
+    match path.rsplit_once("-packages/") {
+        _ if stem.trim_start_matches("lib").starts_with("python") => "python",
+        _ if is_known_binary(stem) => stem,
+        Some((_, inside)) => inside.split(['/', '.']).next().unwrap_or(stem),
+        None if path.contains("/lib-dynload/") => "python",
+        None => stem,
+    }
+}
+
 /// The families of which a fact holds.
 pub(crate) fn with(fact: Fact) -> impl Iterator<Item = &'static str> {
     facts().filter(move |it| it.1 == fact).map(|it| it.0)
@@ -144,6 +175,7 @@ pub(crate) fn has_known_prefix(name: &str) -> bool {
 }
 
 pub(crate) fn is_known_binary(stem: &str) -> bool {
+    let stem = stem.split('_').next().unwrap_or_default();
     facts().any(|it| matches!(it.1, Binaries(stems) if stems.contains(&stem)))
 }
 

@@ -7,7 +7,7 @@ use super::Violation;
 use super::sites::{SiteShare, Sites};
 use crate::config::{Rules, Suppressions};
 use crate::engine::{Doubt, Evidence, StackUsage};
-use crate::model::{Frames, Place, SignedBytes, Size, Source, size};
+use crate::model::{Clock, Frames, Place, SignedBytes, Size, Source, Timing, size};
 
 /// What a check's blame is worked out from.
 pub(super) struct Inputs<'a> {
@@ -16,6 +16,7 @@ pub(super) struct Inputs<'a> {
     pub rules: &'a Rules,
     pub suppressions: &'a Suppressions,
     pub watched: &'a [Source],
+    pub clock: Option<&'a Clock>,
     /// Whether a library makes and bounds a site's objects for itself.
     pub is_librarys: &'a dyn Fn(&SiteShare) -> bool,
 }
@@ -38,6 +39,8 @@ pub(crate) struct Blame {
     pub(super) same_line: StackUsage,
     /// How a counter or a gauge leaks, if that is the alarm.
     pub(super) total: Option<Evidence>,
+    /// How long the leak has lasted, where no loop is marked.
+    pub(super) timing: Option<Timing>,
     /// What gains but may yet stop, the fastest first. A total has no frames.
     pub doubts: Vec<(Doubt, Evidence, Frames)>,
     /// The entries of the suppressions file that take `excused` off the alarm.

@@ -17,6 +17,12 @@ impl NoticeKind {
 }
 
 pub(crate) fn no_steady_step(name: &str, judge: &Judge) -> Notice {
+    if judge.rules().finds_steps {
+        return NoticeKind::NoSteadyStep.saying(format!(
+            "`{name}` judged nothing: after its set-up, the program did too little work to tell a leak from \
+             that. Have it repeat its work at least 20 times"
+        ));
+    }
     let ran = plural(judge.ended_steps(), "step");
     let first = judge.unjudged_steps().saturating_add(1);
     let remedy = match judge.ended_steps() {
@@ -151,6 +157,21 @@ pub(crate) fn tracker_replaced(name: &str, tracker: &str) -> Notice {
         "the tracker `{tracker}` was dropped and made anew while `{name}` ran, so what it held by then \
          counts as freed. Make it, or its adapter's `watch`, once, outside all the loops"
     ))
+}
+
+/// `is_off` says that the framework has been told to use no pool.
+#[cfg(all(feature = "cli", target_os = "linux"))]
+pub(crate) fn pool_of_tensors(framework: &str, is_off: bool) -> Notice {
+    NoticeKind::PooledTensors.saying(match is_off {
+        true => format!(
+            "{framework} would take most of the card as a pool, and the guard would see the pool and not each \
+             tensor. So it ran with `XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async`, which takes each from the driver"
+        ),
+        false => format!(
+            "{framework} keeps its tensors in a pool of its own, so the guard sees the pool and not each tensor. A \
+             leak shows only once it has made the pool grow several times"
+        ),
+    })
 }
 
 pub(crate) fn lost_event() -> Notice {

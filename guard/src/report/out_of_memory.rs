@@ -17,6 +17,7 @@ use crate::model::{
 /// How things stood when an allocation failed. `None` is unknown.
 pub(crate) struct OutOfMemory {
     pub step: StepId,
+    pub has_marked_steps: bool,
     pub place: Place,
     pub request: Size,
     pub stack: StackId,
@@ -40,6 +41,7 @@ impl OutOfMemory {
     pub fn new(step: StepId, place: Place, request: Size, stack: StackId) -> Self {
         Self {
             step,
+            has_marked_steps: true,
             place,
             request,
             stack,
@@ -64,10 +66,11 @@ impl OutOfMemory {
     ) -> String {
         let (request, place, step) = (self.request, self.place, self.step);
         let when = match step {
-            StepId::BETWEEN => "between steps".to_owned(),
-            StepId(number) => format!("step {number}"),
+            StepId::BETWEEN if !self.has_marked_steps => String::new(),
+            StepId::BETWEEN => ", between steps".to_owned(),
+            StepId(number) => format!(", step {number}"),
         };
-        let headline = format!("out of memory on {place}: {request} requested (`{guard}`, {when})");
+        let headline = format!("out of memory on {place}: {request} requested (`{guard}`{when})");
         let headline = palette.strong(headline);
         let mut lines = vec![format!("{} {headline}", palette.label(true))];
         let (frames, arrow) = (
@@ -99,8 +102,11 @@ impl OutOfMemory {
             note("other processes", &self.other_processes());
         }
         for leak in leaks {
-            let (since, bytes) = (leak.leak.map_or(1, |it| it.since_step), leak.bytes);
-            let text = format!("{}, since step {since}; {bytes} so far", Brief(leak));
+            let (since, bytes) = (
+                leak.leak.map_or_else(String::new, |it| it.start()),
+                leak.bytes,
+            );
+            let text = format!("{}, since {since}; {bytes} so far", Brief(leak));
             note("leak", &text);
         }
         match leaks {

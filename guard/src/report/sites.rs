@@ -35,7 +35,8 @@ impl SiteShare {
 #[derive(Default)]
 pub(crate) struct Sites {
     pub(super) all: Vec<SiteShare>,
-    positions: FxHashMap<(SiteKey, Option<usize>), usize>,
+    /// A line's temporaries are apart from its other blocks, whose growth they would hide.
+    positions: FxHashMap<(SiteKey, Option<usize>, bool), usize>,
     /// What each innermost line did, from whichever caller.
     lines: FxHashMap<SiteKey, StackUsage>,
     /// What is live at the sites that each entry of the suppressions file matches.
@@ -61,7 +62,7 @@ impl Sites {
             }
             let line = sites.lines.entry(innermost_line(&frames));
             line.or_default().merge(stack);
-            let key = (SiteKey::of(&frames), suppression);
+            let key = (SiteKey::of(&frames), suppression, stack.is_temporary);
             let index = *sites.positions.entry(key).or_insert(sites.all.len());
             let Some(site) = sites.all.get_mut(index) else {
                 greatest.push(stack.gain());
@@ -81,7 +82,9 @@ impl Sites {
 
     /// The site of these frames, shown by them. It may not have allocated before.
     pub(super) fn of(&self, frames: Frames, suppression: Option<usize>) -> SiteShare {
-        let index = self.positions.get(&(SiteKey::of(&frames), suppression));
+        let index = self
+            .positions
+            .get(&(SiteKey::of(&frames), suppression, false));
         let usage = index.map(|&index| self.all[index].usage.clone());
         SiteShare::new(usage.unwrap_or_default(), frames, suppression)
     }

@@ -106,4 +106,6 @@ pub enum NoticeKind {
     /// A site looked like a leak in mid-run under `no_leak`. It is also a violation only if it was still
     /// gaining when the run ended.
     Growing,
+    /// `gpu-guard run` has met a framework that keeps its tensors in a pool, which hides each one.
+    PooledTensors,
 }

@@ -1,6 +1,7 @@
 //! One broken check, with its evidence.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::time::Duration;
 
 use crate::model::{
     Check, Frame, Keeper, Layer, Place, Reach, Size, Source, naming_frames, site_frames,
@@ -104,6 +105,18 @@ pub struct Leak {
     pub since_step: u64,
     /// How many more steps the card has room for. Only a live guard on a CUDA device knows.
     pub steps_until_full: Option<u64>,
+    /// The mean gain in a second, where no loop was marked.
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "Option::is_none")
+    )]
+    pub bytes_per_second: Option<Size>,
+    /// The times of its first and last step, in that case.
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "Option::is_none")
+    )]
+    pub(crate) times: Option<[Duration; 2]>,
 }
 
 /// What violations share if they are the same mistake: guard, check, site and kind of place. The

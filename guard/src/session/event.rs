@@ -1,6 +1,7 @@
 //! What a session is told, by a live guard and by a replay alike.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::engine::BlockKey;
 use crate::model::{
@@ -27,6 +28,10 @@ pub(crate) enum Event<'a> {
     Requested(StepId, &'a Block),
     /// A new warm-up starts.
     Rearmed,
+    /// A guard that finds its own steps is about to end this one, so long after its start.
+    Timed(StepId, Duration),
+    /// Such a guard has found that its steps so far were set-up.
+    SetUpEnded,
     /// These are the sources from now on.
     Watching(&'a [Source]),
     Noticed(&'a Notice),

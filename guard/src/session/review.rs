@@ -156,6 +156,8 @@ fn examine<'a>(
             watched: session.watched.clone(),
             threads: session.reach,
             devices: session.devices.values().copied().collect(),
+            is_injected: rules.is_injected,
+            clock: session.clock.clone(),
             window: session.adaptive.as_ref().map(|it| it.window_start()),
         };
         (info, rules, session.suppressions.clone())
@@ -178,13 +180,7 @@ fn examine<'a>(
         let sites = merged
             .entry(Arc::as_ptr(&alarm.stacks))
             .or_insert_with(merge);
-        let mut blame = Blame::assign(
-            alarm,
-            sites,
-            &rules,
-            (&suppressions, &info.watched),
-            symbols,
-        );
+        let mut blame = Blame::assign(alarm, sites, &rules, (&suppressions, &info), symbols);
         let is_gain = matches!(alarm.cause, Cause::Growth { .. } | Cause::Leak { .. });
         findings.excuses_the_driver |=
             is_gain && alarm.place.is_from_driver() && !blame.excusing.is_empty();
@@ -231,7 +227,7 @@ fn examine<'a>(
             let news = guard.drained(|it| it.warnings.claim(alarm.place, span, &leaking))?;
             blame.narrow_to(&news);
             if !news.is_empty()
-                && let Some(mut warning) = Warning::new(explain(&blame), &blame)
+                && let Some(mut warning) = Warning::new(explain(&blame), &blame, &info)
             {
                 keepers(&blame)
                     .into_iter()

@@ -10,10 +10,10 @@ use super::warnings::Warnings;
 use crate::config::{Rules, Suppressions};
 use crate::engine::{AdaptiveWatch, Alarm, Cause, Judge, Severity};
 use crate::model::{
-    Check, DeviceTotals, DeviceUsage, Ending, Exemption, Layer, Ordinal, Place, Reach, Reading,
-    Role, Size, Source, StepId, Symbols,
+    Check, Clock, DeviceTotals, DeviceUsage, Ending, Exemption, Layer, Ordinal, Place, Reach,
+    Reading, Role, Size, Source, StepId, Symbols,
 };
-use crate::report::{Notice, Report, Stats, notices, profile};
+use crate::report::{Notice, Report, Stats, Violation, notices, profile};
 
 pub(crate) struct Session {
     pub name: String,
@@ -26,6 +26,8 @@ pub(crate) struct Session {
     pub allowances: Allowances,
     /// The latest reading of each device.
     pub(super) devices: BTreeMap<Ordinal, DeviceUsage>,
+    /// It is kept if the guard finds its own steps.
+    pub(super) clock: Option<Clock>,
     pub(super) adaptive: Option<AdaptiveWatch>,
     pub(super) violations: Violations,
     pub(super) warnings: Warnings,
@@ -46,6 +48,7 @@ impl Session {
         Self {
             name,
             adaptive: rules.is_adaptive.then(AdaptiveWatch::default),
+            clock: rules.finds_steps.then(Clock::default),
             judge: Judge::new(rules, role),
             suppressions,
             watched: Vec::new(),
@@ -77,6 +80,8 @@ impl Session {
             Event::Allowed(reason, block) => judge.allow(reason, block),
             Event::Requested(step, block) => return judge.refuse(step, block),
             Event::Rearmed => judge.rearm(),
+            Event::Timed(step, time) => _ = self.clock.as_mut().map(|it| it.note(step, time)),
+            Event::SetUpEnded => judge.end_set_up(),
             Event::Watching(sources) => self.watched = sources.to_vec(),
             Event::Noticed(notice) => self.notices.push(notice.clone()),
             Event::Measured(devices) => self.divide(devices),
@@ -178,6 +183,27 @@ impl Session {
             leak_warnings: self.warnings.count(),
             usage,
             leak_per_step: Size::ZERO,
+        }
+    }
+
+    /// Its report if it ended now with these leaks, but for the sites of its usage.
+    pub fn report_so_far(&self, leaks: Vec<Violation>) -> Report {
+        let judge = &self.judge;
+        let mut violations = self.violations.all().to_vec();
+        violations.extend(leaks);
+        let is_idle = judge.judged_steps() == 0 && violations.is_empty();
+        let idle = is_idle.then(|| notices::no_steady_step(&self.name, judge));
+        Report {
+            name: self.name.clone(),
+            rule: judge.rules().rule,
+            steps: judge.ended_steps(),
+            judged_steps: judge.judged_steps(),
+            violations,
+            usage: judge.usage(),
+            notices: self.notices.iter().cloned().chain(idle).collect(),
+            watched: self.watched.clone(),
+            threads: self.reach,
+            ..Report::default()
         }
     }
 

@@ -72,6 +72,8 @@ fn programs() -> impl Strategy<Value = Program> {
             spike,
             patience: None,
             is_adaptive: false,
+            finds_steps: false,
+            is_injected: false,
             peak: None,
             memory: only_device.then(|| vec![Memory::Device]),
         });

@@ -133,6 +133,10 @@ impl Violations {
             .fold(0, u64::saturating_add)
     }
 
+    pub fn all(&self) -> &[Violation] {
+        &self.violations
+    }
+
     pub fn into_violations(self) -> Vec<Violation> {
         self.violations
     }

@@ -1,5 +1,6 @@
 //! The user's gauges and flushes.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use crate::config::Rules;
@@ -133,5 +134,50 @@ impl MemorySource for HookSource {
         let place = Place::host(Memory::Device).at(Layer::Gauge(number));
         let (used, high) = (Size::bytes(read()), None);
         vec![Total { place, used, high }]
+    }
+}
+
+/// The gauges of the whole process, for a guard that starts before the program makes them. Those of one name are
+/// one total.
+#[derive(Default)]
+pub(super) struct AllGauges {
+    names: Lock<Vec<String>>,
+}
+
+impl MemorySource for AllGauges {
+    fn describe(&self, _: &Rules) -> Option<Source> {
+        None
+    }
+
+    fn describe_all(&self, rules: &Rules) -> Vec<Source> {
+        let names = self.names.lock().clone().into_iter();
+        let names = names.filter(|_| rules.judges(Memory::Device));
+        names.map(|name| Source::Gauge { name }).collect()
+    }
+
+    fn is_polled(&self) -> bool {
+        true
+    }
+
+    fn read(&self) -> Vec<Total> {
+        let gauges = GAUGES.lock().clone();
+        let mut sums = BTreeMap::<usize, Size>::new();
+        for hook in gauges.iter().filter_map(|(_, it)| it.upgrade()) {
+            if let (UserHook::Gauge(name, read), true) = (&*hook, may_call_user()) {
+                let (used, mut names) = (Size::bytes(read()), self.names.lock());
+                let number = names.iter().position(|it| it == name).unwrap_or_else(|| {
+                    names.push(name.clone());
+                    names.len() - 1
+                });
+                drop(names);
+                *sums.entry(number).or_default() += used;
+            }
+        }
+        let total = |(number, used): (usize, Size)| {
+            let place = Place::host(Memory::Device).at(Layer::Gauge(number.try_into().ok()?));
+            let high = None;
+            Some(Total { place, used, high })
+        };
+        sums.into_iter().filter_map(total).collect()
     }
 }

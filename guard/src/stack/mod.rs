@@ -7,6 +7,8 @@ mod source_line;
 mod symbols;
 mod table;
 
+#[cfg(all(feature = "cli", target_os = "linux"))]
+pub(crate) use origin::take_c_for_users_code;
 use symbols::ReturnAddress;
 pub(crate) use table::ProgramSymbols;
 use table::{MOST_FRAMES, intern};

@@ -3,6 +3,7 @@
 //! The file's path decides, since under `debug = "line-tables-only"` functions have bare names.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::model::Frame;
 use crate::model::frameworks::{self, Fact};
@@ -16,23 +17,55 @@ fn is_adapter(package: &str) -> bool {
     framework.is_some_and(|name| frameworks::with(Fact::HasAdapter).any(|it| it == name))
 }
 
-/// The name of a shared library of NVIDIA, a framework or the system, without its version.
-pub(super) fn system_library(binary: &str) -> Option<&str> {
-    let (stem, _) = binary.split_once(".so")?;
-    frameworks::is_known_binary(stem.split('_').next()?).then_some(stem)
+/// In a program that is built with the guard, C and C++ are never the user's.
+static IS_C_THE_USERS: AtomicBool = AtomicBool::new(false);
+
+#[cfg(all(feature = "cli", target_os = "linux"))]
+pub(crate) fn take_c_for_users_code() {
+    IS_C_THE_USERS.store(true, Relaxed);
+}
+
+/// The name of a binary that is part of CUDA, a framework, Python or the system.
+pub(super) fn system_library(path: &str) -> Option<&str> {
+    let name = frameworks::library_at(path);
+    let is_known = path.contains(".so") && frameworks::is_known_binary(name);
+    (is_known || name == "python" || path.contains("-packages/")).then_some(name)
+}
+
+/// The library of a frame of C or C++ in a program that may be written in those.
+fn by_c_name(function: &str, file: Option<&Path>, shared: Option<&str>) -> Option<String> {
+    let starts = |prefixes: &[&str]| prefixes.iter().any(|it| function.starts_with(it));
+    let is_runtimes =
+        (function.strip_prefix("cuda")).is_some_and(|it| it.starts_with(char::is_uppercase));
+    let path = file.map(Path::to_string_lossy).unwrap_or_default();
+    let is_installed = ["/usr/include/", "/usr/lib/", "/usr/local/", "/opt/cuda/"];
+    let library = match file {
+        None if is_runtimes || starts(&["libcudart_static", "cudart::", "__cuda"]) => "cudart",
+        None if starts(&["_start", "std::", "__gnu"]) => STD,
+        None => shared?,
+        Some(_) if path.contains("/include/") && path.contains("/targets/") => "cudart",
+        Some(_)
+            if is_installed.iter().any(|it| path.starts_with(it)) && path.contains("/include/") =>
+        {
+            STD
+        }
+        Some(_) => return None,
+    };
+    Some(library.to_owned())
 }
 
 /// The library that a frame belongs to, or `None` for the user's own code.
 pub(super) fn library(function: &str, file: Option<&Path>, binary: Option<&str>) -> Option<String> {
+    let shared = binary.and_then(|it| Some(it.split_once(".so")?.0));
     let library = match file {
         Some(file) if file.extension().is_some_and(|extension| extension == "rs") => by_path(file),
-        // C and C++ are never the user's, though their names may look like Rust's.
         Some(file) if let Some(package) = by_path(file) => Some(package),
-        None if function.contains("::") => by_name(function),
-        _ => {
-            let shared = binary.and_then(|binary| binary.split_once(".so"));
-            Some(shared.map_or(STD, |(stem, _)| stem).to_owned())
+        _ if IS_C_THE_USERS.load(Relaxed) => {
+            let of_rust = by_name(function).filter(|_| file.is_none());
+            of_rust.or_else(|| by_c_name(function, file, shared))
         }
+        None if function.contains("::") => by_name(function),
+        _ => Some(shared.unwrap_or(STD).to_owned()),
     }?;
     Some(match is_adapter(&library) {
         true => GUARD.to_owned(),
@@ -101,7 +134,7 @@ pub(super) fn mark_dependencies(frames: &mut [Frame]) {
             .iter_mut()
             .filter(|it| it.is_users() && it.file.is_none())
         {
-            frame.library = package_of(&frame.function);
+            frame.library = package_of(&frame.function).or(Some(STD.to_owned()));
         }
     }
 }

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 
 use crate::model::Frame;
 
+const SOURCES: [&str; 9] = ["rs", "c", "cc", "cpp", "cxx", "cu", "h", "hpp", "cuh"];
 const LARGEST_FILE: u64 = 16 << 20;
 const LONGEST_LINE: usize = 400;
 
@@ -15,7 +16,7 @@ const SHORTEST_TAIL: usize = 3;
 /// their path, under the working directory.
 pub(super) fn read(frame: &Frame) -> Option<String> {
     let (file, index) = (frame.file.as_deref()?, frame.line?.checked_sub(1)?);
-    file.extension().filter(|&extension| extension == "rs")?;
+    (file.extension()).filter(|&extension| SOURCES.iter().any(|&it| extension == it))?;
     let mut parts = file.components();
     let tails = std::iter::from_fn(|| parts.next().map(|_| parts.as_path()));
     let tails = tails.take_while(|tail| tail.components().count() >= SHORTEST_TAIL);

@@ -10,8 +10,8 @@ pub(super) type ReturnAddress = usize;
 /// The calls that were inlined at an address, and then the function that holds it.
 pub(super) fn resolve(address: ReturnAddress) -> Vec<Frame> {
     let binary = Binary::holding(address);
-    let name = binary.as_ref().map(|binary| &*binary.name);
-    let shared = name.and_then(origin::system_library);
+    let name = binary.as_ref().map(Binary::name);
+    let shared = (binary.as_ref()).and_then(|it| origin::system_library(&it.path));
     let mut frames = Vec::new();
     // These libraries are huge and have no debug information: the loader knows as much.
     if shared.is_none() {
@@ -31,8 +31,11 @@ pub(super) fn resolve(address: ReturnAddress) -> Vec<Frame> {
     }
     if frames.is_empty() {
         let library = shared.unwrap_or(origin::UNKNOWN).to_owned();
-        let function = match binary {
-            Some(it) => it.symbol.unwrap_or(format!("{}+{:#x}", it.name, it.offset)),
+        let function = match &binary {
+            Some(it) => match &it.symbol {
+                Some(name) => format!("{:#}", backtrace::SymbolName::new(name.as_bytes())),
+                None => format!("{}+{:#x}", it.name(), it.offset),
+            },
             None => format!("{address:#x}"),
         };
         frames.push(Frame {
@@ -68,12 +71,16 @@ fn normalised(file: &Path) -> PathBuf {
 
 /// What the dynamic loader knows of an address.
 struct Binary {
-    name: String,
+    path: String,
     offset: usize,
     symbol: Option<String>,
 }
 
 impl Binary {
+    fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
     #[cfg(unix)]
     fn holding(address: ReturnAddress) -> Option<Self> {
         let mut info = std::mem::MaybeUninit::<libc::Dl_info>::uninit();
@@ -87,7 +94,7 @@ impl Binary {
             (!text.is_null()).then(|| unsafe { std::ffi::CStr::from_ptr(text) }.to_string_lossy())
         };
         Some(Self {
-            name: text(info.dli_fname)?.rsplit('/').next()?.to_owned(),
+            path: text(info.dli_fname)?.into_owned(),
             offset: address.wrapping_sub(info.dli_fbase as usize),
             symbol: text(info.dli_sname).map(Into::into),
         })

@@ -72,7 +72,7 @@ pub(crate) fn each_library<F: FnMut(&libc::dl_phdr_info, &[ProgramHeader]) -> bo
     unsafe { libc::dl_iterate_phdr(Some(call::<F>), (&raw mut visit).cast()) };
 }
 
-/// The names of the loaded libraries' files.
+/// The paths of the loaded libraries.
 pub(crate) fn library_files() -> Vec<String> {
     cfg_select! {
         target_os = "linux" => {
@@ -80,8 +80,7 @@ pub(crate) fn library_files() -> Vec<String> {
             each_library(|library, _| {
                 // SAFETY: the loader's strings are null or terminated.
                 let path = unsafe { library.dlpi_name.as_ref().map(|it| std::ffi::CStr::from_ptr(it)) };
-                let path = path.unwrap_or_default().to_string_lossy();
-                files.extend(path.rsplit('/').next().map(str::to_owned));
+                files.push(path.unwrap_or_default().to_string_lossy().into_owned());
                 true
             });
             files

@@ -21,6 +21,8 @@ pub(crate) mod malloc;
 pub(crate) mod memory;
 #[cfg(any(feature = "enabled", feature = "system"))]
 pub(crate) mod nvml;
+#[cfg(feature = "enabled")]
+pub(crate) mod threads;
 
 use crate::model::{DeviceMemory, Size};
 

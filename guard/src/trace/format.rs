@@ -61,6 +61,9 @@ pub(crate) enum Record {
     Rearm {
         guard: GuardId,
     },
+    SetUpEnded {
+        guard: GuardId,
+    },
     Begin(Begin),
     End(End),
     Alloc(Alloc),
@@ -158,6 +161,8 @@ records! {
         spike?: Option<Headroom>,
         patience?: Option<u64>,
         is_adaptive?: bool,
+        finds_steps?: bool,
+        is_injected?: bool,
         peak?: Option<u64>,
         memory?: Option<Vec<Word<Memory>>>,
         /// Whether it is a `#[warm_up]`.

@@ -34,6 +34,8 @@ impl Writer {
             spike: Headroom::of(rules.spike),
             patience: rules.patience,
             is_adaptive: rules.is_adaptive,
+            finds_steps: rules.finds_steps,
+            is_injected: rules.is_injected,
             peak: rules.peak.map(Size::get),
             memory: kinds.map(|kinds| kinds.into_iter().map(Known).collect()),
             is_warm_up: session.judge.role() == Role::WarmUp,
@@ -90,6 +92,7 @@ impl Writer {
                 stack: self.mention(block.stack),
             }),
             Event::Rearmed => Record::Rearm { guard },
+            Event::SetUpEnded => Record::SetUpEnded { guard },
             Event::Measured(devices) => Record::Devices {
                 guard,
                 devices: devices.to_vec(),
@@ -115,11 +118,12 @@ impl Writer {
                     refused,
                 })
             }
-            // A block has one record for all its guards, and notices are recorded at the guard's end.
+            // A block has one record for all its guards, a step's end has the time, and notices are recorded at the guard's end.
             Event::Allocated(..)
             | Event::Allowed(..)
             | Event::Freed(..)
             | Event::FreedOlder(..)
+            | Event::Timed(..)
             | Event::Noticed(_) => return,
         };
         self.push(&record);

@@ -20,5 +20,6 @@ mod peaks;
 mod shapes;
 mod side_by_side;
 mod stress;
+mod unmarked;
 mod unseen;
 mod verdicts;

@@ -32,6 +32,8 @@ impl Device {
 mod devices;
 mod either;
 mod loss;
+#[path = "../cases/run.rs"]
+mod run;
 mod search;
 #[path = "../cases/shapes.rs"]
 mod shapes;
@@ -39,7 +41,16 @@ mod shapes;
 #[cfg(debug_assertions)]
 mod snapshots;
 mod stand_in;
+#[path = "../cases/unmarked.rs"]
+mod unmarked;
 #[path = "../cases/unseen.rs"]
 mod unseen;
 mod unusual;
 mod windows;
+
+#[test]
+#[ignore = "needs a C++ compiler"]
+fn a_program_in_cpp_is_judged_with_its_lines_and_names() {
+    let mut compiler = std::process::Command::new("c++");
+    stand_in::passes(&[], || run::assert_judges_cpp(compiler.args(["-x", "c++"])));
+}

@@ -42,6 +42,9 @@ mod graphs;
 mod imports;
 mod libraries;
 mod objects;
+mod other_languages;
+#[path = "../cases/run.rs"]
+mod run;
 mod windows;
 
 type Buffer = CudaSlice<u8>;

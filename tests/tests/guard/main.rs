@@ -40,6 +40,7 @@ mod steps;
 mod tasks;
 mod threads;
 mod trackers;
+mod unmarked_tests;
 
 #[global_allocator]
 static HEAP: gpu_guard::Heap = gpu_guard::Heap::system();

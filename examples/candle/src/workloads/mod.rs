@@ -87,7 +87,7 @@ impl Workload {
         failure.map_or(Ok(()), |payload| panic::resume_unwind(payload))
     }
 
-    fn run(self, rng: &mut Rng, device: &Device) -> Result<()> {
+    pub fn run(self, rng: &mut Rng, device: &Device) -> Result<()> {
         match self {
             Self::Bert(bug) => bert::serve(bug, rng, device),
             Self::Decoder(bug) => decoder::serve(bug, rng, device),

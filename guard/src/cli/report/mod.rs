@@ -1,7 +1,7 @@
 //! `gpu-guard report`.
 
 mod baseline;
-mod outputs;
+pub(super) mod outputs;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -73,9 +73,7 @@ impl Arguments {
                 snapshot: snapshot.map(|_| Default::default()),
                 workers: (self.json || baseline.is_some()).then(Default::default),
             };
-            let replayed = open(file).and_then(|input| replay(input, self.overrides, &mut views));
-            let (mut process, symbols) = replayed.map_err(|error| unreadable(file, &error))?;
-            process.file = file.display().to_string();
+            let (process, symbols) = play(file, self.overrides, &mut views)?;
             if self.rank.is_some() && self.rank != process.rank {
                 continue;
             }
@@ -135,6 +133,38 @@ impl Arguments {
             _ => Ok(Outcome::clean_if(run.violations == 0)),
         }
     }
+}
+
+/// Writes the page of some traces, and prints nothing.
+#[cfg(target_os = "linux")]
+pub(super) fn draw(files: &[PathBuf], out: &Path) -> Result<(), Error> {
+    if files.is_empty() {
+        return Err(format!("{} is not written, since there is no trace", out.display()).into());
+    }
+    let (mut processes, mut page) = (Vec::new(), Page::default());
+    for file in files {
+        let mut views = Views {
+            timeline: Some(Default::default()),
+            ..Views::default()
+        };
+        let (process, symbols) = play(file, Overrides::default(), &mut views)?;
+        (views.timeline.into_iter())
+            .for_each(|it| page.add(&process, files.len() > 1, it, &symbols));
+        processes.push(process);
+    }
+    let job = Job::new(processes, Default::default(), Selection::All);
+    save(out, page.render(&job).as_bytes())
+}
+
+fn play(
+    file: &Path,
+    overrides: Overrides,
+    views: &mut Views,
+) -> Result<(Process, RecordedSymbols), Error> {
+    let replayed = open(file).and_then(|input| replay(input, overrides, views));
+    let (mut process, symbols) = replayed.map_err(|error| unreadable(file, &error))?;
+    process.file = file.display().to_string();
+    Ok((process, symbols))
 }
 
 fn describe(snapshot: &Snapshot, process: &Process) -> String {

@@ -8,7 +8,7 @@ use crate::cli::inputs::header;
 use crate::cli::output::Error;
 use crate::cli::trace::reader;
 
-pub(super) fn check(outputs: &[&Path]) -> Result<(), Error> {
+pub(crate) fn check(outputs: &[&Path]) -> Result<(), Error> {
     for out in outputs.iter().map(|out| resolve(out)) {
         // `report --html traces/*.jsonl` makes the first trace the output.
         if out.is_file() && matches!(header(&out), Ok(_) | Err(reader::Error::Version(_))) {

@@ -107,8 +107,9 @@ impl Checker for Leak {
                 if let Some(born) = end.span.position(end.step) {
                     let replaced = self.old_frees.share_of(kept);
                     let usage = end.statistics.stack(stack);
+                    let allocations = usage.allocations - usage.in_set_up;
                     let survivors = usage.survivors.get_or_insert_default();
-                    survivors.kept(born, kept, seen, replaced, usage.allocations);
+                    survivors.kept(born, kept, seen, replaced, allocations);
                 }
             }
             self.spare = young;

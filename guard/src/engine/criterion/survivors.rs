@@ -3,6 +3,8 @@
 use super::evidence::Verdict;
 use super::extension;
 use super::history::{Falls, History};
+use super::level::PARTS;
+use super::recent::RECENT_STEPS;
 use crate::engine::schedule::Span;
 use crate::model::{Place, SMALL_HEAP_BLOCK, Size};
 
@@ -46,6 +48,8 @@ pub(crate) struct Survivors {
     /// The latest step that changed `live`, and how far that had fallen by the ends of earlier ones.
     changed_in: u64,
     falls: Falls,
+    /// The latest step that began with nothing live.
+    empty_until: u64,
     /// The most that was live at a look in mid-run.
     most_looked_at: Size,
     /// All that it has kept, the part that looked like the replacement of old blocks, and the bytes of those.
@@ -97,6 +101,9 @@ impl Survivors {
     fn change_in(&mut self, step: u64) {
         if step > self.changed_in {
             self.falls.note(self.changed_in, self.live.bytes.get());
+            if self.live.blocks == 0 {
+                self.empty_until = step;
+            }
             self.changed_in = step;
         }
     }
@@ -130,6 +137,12 @@ impl Survivors {
 
     pub fn bytes(&self) -> Size {
         self.live.bytes
+    }
+
+    /// Whether it has held nothing too lately for its blocks to be a leak by themselves.
+    pub fn was_just_empty(&self, span: Span) -> bool {
+        let lately = span.steps().min(RECENT_STEPS) / PARTS as u64;
+        self.live.blocks == 0 || self.empty_until.saturating_add(lately) >= span.steps()
     }
 
     /// What it holds beyond the most that it held at any look.

@@ -42,6 +42,7 @@ pub(crate) struct Judge {
     /// The ended steps of all warm-ups.
     warm: u64,
     next_serial: Serial,
+    freed: u64,
     /// Blocks numbered below this came with a `#[warm_up]`.
     first_own_serial: Serial,
     open: StepMap<StepState>,
@@ -73,6 +74,7 @@ impl Judge {
             judged: 0,
             warm: 0,
             next_serial: Serial(0),
+            freed: 0,
             first_own_serial: Serial(0),
             open: StepMap::default(),
             places: Vec::new(),
@@ -136,6 +138,14 @@ impl Judge {
             state.checkers =
                 PlaceState::new(state.statistics.place, &self.rules, self.role).checkers;
             state.statistics.forget_survivors();
+        }
+    }
+
+    /// Looks for leaks as if the run began with the next step.
+    pub fn end_set_up(&mut self) {
+        self.span.origin = self.begun;
+        for state in self.places.iter_mut().chain(&mut self.totals) {
+            state.restart_leak_check();
         }
     }
 
@@ -266,6 +276,7 @@ impl Judge {
             let block = key.serial.0;
             self.warm_up.record(Demand::Give { block });
         }
+        self.freed += 1;
         statistics.free(block, key, during);
         checkers.iter_mut().for_each(|it| it.freed(block, key));
     }
@@ -361,7 +372,7 @@ impl Judge {
                             step: span.latest,
                             place: statistics.place,
                             cause,
-                            stacks: statistics.stacks(|stack| stack.survivors.is_some()).into(),
+                            stacks: statistics.surviving_stacks(span, rules.finds_steps).into(),
                         }),
                 );
             }

@@ -10,7 +10,7 @@ use crate::engine::checks::{self, Checker, StepEnd};
 use crate::engine::schedule::{Phase, Span};
 use crate::engine::stack_usage::StackUsage;
 use crate::engine::statistics::Statistics;
-use crate::model::{Place, Reading, Role, StepId, signed};
+use crate::model::{Check, Place, Reading, Role, StepId, signed};
 
 #[derive(Clone, Debug)]
 pub(super) struct PlaceState {
@@ -51,6 +51,13 @@ impl PlaceState {
             statistics: Statistics::new(place),
             checkers,
         }
+    }
+
+    pub fn restart_leak_check(&mut self) {
+        let is_leak = |it: &dyn Checker| it.check() == Check::Leak;
+        self.checkers.retain(|it| !is_leak(&**it));
+        (self.checkers).extend(checks::all().into_iter().filter(|it| is_leak(&**it)));
+        self.statistics.end_set_up();
     }
 
     /// Closes a step in a place that has blocks, and returns what the step has broken.

@@ -1,12 +1,13 @@
 //! What sessions and reports read of a judge.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Judge;
 use crate::config::Rules;
 use crate::engine::criterion::LEAST_STEPS;
 use crate::engine::schedule::Phase;
+use crate::engine::stack_usage::StackUsage;
 use crate::model::{
     Allowed, Check, Place, Role, SiteUsage, Size, StackId, StepId, Usage, WarmUp, size,
 };
@@ -73,6 +74,25 @@ impl Judge {
     pub fn live(&self, place: Place) -> Size {
         let state = self.places.iter().find(|it| it.statistics.place == place);
         state.map_or(Size::ZERO, |it| size(it.statistics.live))
+    }
+
+    /// The number of the guard's blocks that are live, in all places.
+    pub fn live_blocks(&self) -> u64 {
+        self.next_serial.0.saturating_sub(self.freed)
+    }
+
+    /// How many sizes the stacks have asked for that have kept several blocks and freed none.
+    pub fn sizes_kept(&self) -> usize {
+        let piles_up = |it: &StackUsage| {
+            it.survivors
+                .iter()
+                .any(|it| it.blocks() > 2 && it.frees_none())
+        };
+        let stacks = self
+            .places
+            .iter()
+            .flat_map(|it| it.statistics.stacks(piles_up));
+        BTreeSet::from_iter(stacks.flat_map(|it| it.later_sizes.values)).len()
     }
 
     pub fn usage(&self) -> Vec<Usage> {

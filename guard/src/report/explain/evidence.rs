@@ -6,7 +6,7 @@ use std::fmt::Display;
 use crate::engine::{FirstFew, StackUsage};
 use crate::model::frameworks::Fact;
 use crate::model::{
-    DeviceUsage, Frame, Layer, Memory, Place, Reach, Size, Source, StepId, framework_facts,
+    Clock, DeviceUsage, Frame, Layer, Memory, Place, Reach, Size, Source, StepId, framework_facts,
 };
 use crate::report::Violation;
 use crate::report::sites::SiteShare;
@@ -17,6 +17,8 @@ pub(super) const IF_BOUNDED: &str = "nothing can tell a leak from a cache that i
 
 pub(super) const LOOK_FOR_A_COLLECTION: &str =
     "look for a collection that is added to and never cleared";
+
+pub(super) const FOR_LINES: &str = "for files and lines, set `debug = \"line-tables-only\"` and `strip = false` in the Cargo profile";
 
 pub(super) const NO_BACKTRACE: &str = "there is no backtrace and no user frame";
 
@@ -29,8 +31,20 @@ pub(crate) struct GuardInfo {
     pub watched: Vec<Source>,
     pub threads: Reach,
     pub devices: Vec<DeviceUsage>,
+    pub is_injected: bool,
+    pub clock: Option<Clock>,
     /// Under `watch = "adaptive"`, the step from which stacks were last taken, if any.
     pub window: Option<Option<StepId>>,
+}
+
+impl GuardInfo {
+    /// What excuses growth that has a bound.
+    pub(super) fn excuse(&self) -> &'static str {
+        match self.is_injected {
+            true => "an entry in the file that `GPU_GUARD_SUPPRESSIONS` names",
+            false => "`gpu_guard::allow_up_to`",
+        }
+    }
 }
 
 pub(super) fn gauge_of(place: Place, watched: &[Source]) -> Option<&Source> {
@@ -224,11 +238,7 @@ impl Violation {
             None => frames.iter().any(|frame| frame.line.is_some()),
         };
         if !has_lines {
-            self.help.push(
-                "for files and lines, set `debug = \"line-tables-only\"` and `strip = false` in the \
-                 Cargo profile"
-                    .to_owned(),
-            );
+            self.help.push(FOR_LINES.to_owned());
         } else if self.location().is_none() {
             self.notes.push(
                 "there is no user frame in this stack: a library allocated on a thread of its own"

@@ -1,19 +1,32 @@
 //! The KV cache of one generation, which grows like a leak until its request ends.
 
 use crate::engine::{Doubt, Shape, Span, Verdict};
-use crate::model::Frames;
 use crate::model::frameworks::{self, Fact};
+use crate::model::{Frames, SiteKey};
+use crate::report::blame::Inputs;
 use crate::report::sites::SiteShare;
 
 /// A site's verdict, or a doubt in its place if all that grows there is such a cache.
-pub(super) fn excuse(verdict: Verdict, site: &SiteShare, span: Span) -> Verdict {
+pub(super) fn excuse(verdict: Verdict, site: &SiteShare, span: Span, inputs: &Inputs) -> Verdict {
     let (Verdict::Leak(gain) | Verdict::InDoubt(_, gain)) = verdict else {
         return verdict;
     };
     let survivors = site.usage.survivors.as_ref();
+    // One generation has one prompt. Inputs of many sizes are those of many requests.
+    let takes_prompts = |it: &SiteShare| {
+        let is_elsewhere = || SiteKey::of(&it.frames) != SiteKey::of(&site.frames);
+        it.usage.later_sizes.more && library_of_models(&it.frames).is_some() && is_elsewhere()
+    };
+    // A model's temporaries grow with its cache, which is judged apart from them.
+    if site.usage.is_temporary && library_of_models(&site.frames).is_some() {
+        return Verdict::Healthy;
+    }
     let is_cache = gain.shape == Shape::BlockSwells
         && library_of_models(&site.frames).is_some()
-        && survivors.is_some_and(|it| it.grows_evenly_once_a_step(span));
+        && match inputs.rules.finds_steps {
+            true => site.usage.growth.is_even() && !inputs.sites.all.iter().any(takes_prompts),
+            false => survivors.is_some_and(|it| it.grows_evenly_once_a_step(span)),
+        };
     match is_cache {
         true => Verdict::InDoubt(Doubt::Generation, gain),
         false => verdict,

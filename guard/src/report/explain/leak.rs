@@ -13,7 +13,7 @@ use crate::model::{
 };
 use crate::report::blame::{Blame, Inputs};
 use crate::report::sites::SiteShare;
-use crate::report::text::plural;
+use crate::report::text::{plural, time};
 use crate::report::{Leak, Notice, NoticeKind, Violation};
 
 /// A history of numbers or of lines gains less than this in a step, and is no leak until it holds the next.
@@ -78,7 +78,7 @@ pub(super) fn blame(inputs: &Inputs, span: Span, of_total: Option<Verdict>) -> B
             .usage
             .survivors
             .as_ref()
-            .map(|it| generation::excuse(it.verdict(span, least), site, span))
+            .map(|it| generation::excuse(it.verdict(span, least), site, span, inputs))
         {
             Some(Verdict::Leak(gain) | Verdict::InDoubt(_, gain))
                 if is_log_at(inputs, site, &gain) || (inputs.is_librarys)(site) => {}
@@ -86,7 +86,7 @@ pub(super) fn blame(inputs: &Inputs, span: Span, of_total: Option<Verdict>) -> B
                 (site.share, site.blocks, site.leak) = (gain.bytes.into(), gain.blocks, Some(gain))
             }
             Some(Verdict::InDoubt(doubt, gain))
-                if site.suppression.is_none() && !may_be_a_cache =>
+                if site.suppression.is_none() && !may_be_a_cache && !site.usage.is_temporary =>
             {
                 doubts.push((doubt, gain, site.frames.clone()))
             }
@@ -99,12 +99,11 @@ pub(super) fn blame(inputs: &Inputs, span: Span, of_total: Option<Verdict>) -> B
     let mut blame = Blame::new(inputs, Size::ZERO, sites, |it| it.usage.gain());
     (blame.total, blame.doubts) = (total, doubts);
     blame.add_up_leaks();
-    let leaks = blame.gains().next().is_some();
+    let since = blame.gains().map(|it| StepId(it.since_step)).min();
+    blame.timing = inputs.clock.zip(since).map(|(clock, it)| clock.since(it));
     blame.fail_if(
-        |_| leaks,
-        |violation, blame, room| {
-            violation.explain_leak(&Vec::from_iter(blame.gains()), blame.top(), room())
-        },
+        |_| since.is_some(),
+        |violation, blame, room| violation.explain_leak(blame, room()),
     )
 }
 
@@ -123,17 +122,14 @@ impl Blame {
 
     /// What leaks in a step.
     pub fn rate(&self) -> Size {
-        rate(&Vec::from_iter(self.gains()))
+        Size::bytes(rate(&Vec::from_iter(self.gains())).ceil() as u64)
     }
 
     /// What leaks, for a note in the report of the leak that causes it.
     pub fn in_a_clause(&self, place: Place, guard: &GuardInfo) -> String {
         let bytes = || {
-            format!(
-                "{} a step {}",
-                self.rate(),
-                whereabouts(place, &guard.watched)
-            )
+            let rate = time::rate(rate(&Vec::from_iter(self.gains())), self.timing);
+            format!("{rate} {}", whereabouts(place, &guard.watched))
         };
         objects::count(place, self.bytes.get()).unwrap_or_else(bytes)
     }
@@ -165,38 +161,41 @@ impl Blame {
     }
 }
 
-/// What the sites gain in a step together. It is rounded up, so that it is never nothing.
-pub(super) fn rate<'a>(gains: impl IntoIterator<Item = &'a Evidence>) -> Size {
-    let bytes: f64 = gains.into_iter().map(|gain| gain.bytes_per_step).sum();
-    Size::bytes(bytes.ceil() as u64)
+/// What the sites gain in a step together.
+pub(super) fn rate(gains: &[Evidence]) -> f64 {
+    gains.iter().map(|gain| gain.bytes_per_step).sum()
 }
 
 impl Violation {
-    /// `gains` are those of the sites, the fastest first, or of a total. `room` is what the card has free.
-    fn explain_leak(&mut self, gains: &[Evidence], top: Option<&StackUsage>, room: Option<Size>) {
-        let (bytes_per_step, at) = (rate(gains), self.at());
+    /// `room` is what the card has free.
+    fn explain_leak(&mut self, blame: &Blame, room: Option<Size>) {
+        let (gains, top, timing) = (&Vec::from_iter(blame.gains()), blame.top(), blame.timing);
+        let (bytes_per_step, at) = (blame.rate(), self.at());
+        let in_a_second = timing.map(|it| (rate(gains) * it.steps_a_second).ceil() as u64);
         let steps_until_full = room.and_then(|room| room.get().checked_div(bytes_per_step.get()));
-        self.leak = Some(Leak {
+        let leak = *self.leak.insert(Leak {
             bytes_per_step,
             since_step: gains.iter().map(|it| it.since_step).min().unwrap_or(1),
             steps_until_full,
+            bytes_per_second: in_a_second.map(Size::bytes),
+            times: timing.map(|it| [it.since, it.until]),
         });
         if self.place.counts_objects() {
-            return self.explain_leak_of_objects(gains.iter().map(|it| it.bytes_per_step).sum());
+            return self.explain_leak_of_objects(rate(gains), timing);
         }
-        self.message = format!("{bytes_per_step} a step leaks {at}");
+        self.message = format!("{} leaks {at}", leak.rate());
 
         let sites = match self.sites.len() {
             0 | 1 => String::new(),
             sites => format!(", at {sites} sites"),
         };
-        let steps = steps_until_full.map(|steps| plural(steps, "more step"));
-        let full = steps.map(|steps| format!("; at this rate the card is full in {steps}"));
+        let time = leak.time_until_full();
+        let full = time.map(|time| format!("; at this rate the card is full in {time}"));
         let (bytes, full) = (self.bytes, full.unwrap_or_default());
         self.notes
             .push(format!("that is at least {bytes} so far{sites}{full}"));
         if self.place.is_remainder() {
-            self.explain_remainder(bytes_per_step);
+            self.explain_remainder(&leak.rate());
             let may_be_a_cache = self.place.layer != Layer::PoolReserve;
             return self
                 .help
@@ -276,7 +275,9 @@ pub(crate) fn possible_leak(
     let ((doubt, gain, frames), others) = blame.doubts.split_first()?;
     let (name, at) = (&guard.name, whereabouts(place, &guard.watched));
     let site = Frame::to_blame(frames).map_or("it".to_owned(), Frame::to_string);
-    let bytes = || format!("{}, or {} a step,", Size::bytes(gain.bytes), rate([gain]));
+    let timing = (guard.clock.as_ref()).map(|it| it.since(StepId(gain.since_step)));
+    let rate = time::rate(gain.bytes_per_step, timing);
+    let bytes = || format!("{}, or {rate},", Size::bytes(gain.bytes));
     let gained = objects::count(place, gain.bytes).unwrap_or_else(bytes);
     let why = match doubt {
         Doubt::Slowing => "ever more slowly",
@@ -286,10 +287,14 @@ pub(crate) fn possible_leak(
         }
         Doubt::Generation => {
             let library = generation::library_of_models(frames).unwrap_or_default();
+            let (when, remedy) = match timing {
+                Some(_) => ("each time", "run several"),
+                None => ("in each step", "make a whole request the step"),
+            };
             return Some(NoticeKind::PossibleLeak.saying(format!(
                 "`{name}` has gained {gained} {at}: inside {library}, called from {site}. It grows by the same \
-                 amount in each step, as one generation's KV cache does, so nothing fails. To check that it is \
-                 freed between requests, make a whole request the step"
+                 amount {when}, as one generation's KV cache does, so nothing fails. To check that it is \
+                 freed between requests, {remedy}"
             )));
         }
     };
@@ -303,9 +308,11 @@ pub(crate) fn possible_leak(
     let keeper = search()
         .and_then(super::keepers::in_a_sentence)
         .unwrap_or_default();
+    let step = || format!("step {}", gain.since_step);
+    let since = timing.map_or_else(step, |it| time::duration(it.since));
     Some(NoticeKind::PossibleLeak.saying(format!(
-        "`{name}` may leak {at}: {site} has gained {gained} since step {}, but {why}.{others}{keeper} A longer \
-         run will tell; if it has a bound, `gpu_guard::allow_up_to` silences this",
-        gain.since_step
+        "`{name}` may leak {at}: {site} has gained {gained} since {since}, but {why}.{others}{keeper} A longer \
+         run will tell; if it has a bound, {} silences this",
+        guard.excuse()
     )))
 }

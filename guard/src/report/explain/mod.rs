@@ -5,6 +5,7 @@ mod allocation;
 mod evidence;
 mod generation;
 mod growth;
+mod injected;
 mod keepers;
 mod leak;
 mod library_cache;
@@ -25,7 +26,7 @@ use super::sites::{SiteShare, Sites};
 use super::{Site, Violation};
 use crate::config::{Rules, Suppressions};
 use crate::engine::{Alarm, Cause};
-use crate::model::{Frame, Layer, Size, Source, Symbols, size};
+use crate::model::{Frame, Layer, Size, Symbols, size};
 pub(crate) use evidence::GuardInfo;
 use library_cache::GrowingCache;
 
@@ -37,7 +38,7 @@ impl Blame {
         alarm: &Alarm,
         sites: &Sites,
         rules: &Rules,
-        (suppressions, watched): (&Suppressions, &[Source]),
+        (suppressions, guard): (&Suppressions, &GuardInfo),
         symbols: &dyn Symbols,
     ) -> Self {
         let inputs = &Inputs {
@@ -45,7 +46,8 @@ impl Blame {
             sites,
             rules,
             suppressions,
-            watched,
+            watched: &guard.watched,
+            clock: guard.clock.as_ref(),
             is_librarys: &|site| objects::are_the_librarys(site, alarm.place, alarm.cause.check()),
         };
         match alarm.cause {
@@ -118,6 +120,9 @@ pub(crate) fn violation(
                 .to_owned(),
         ),
         _ => {}
+    }
+    if guard.is_injected {
+        violation.advise_without_a_rebuild(guard);
     }
     violation
 }

@@ -2,7 +2,7 @@
 //! are a library's own business.
 
 use crate::model::frameworks::{self, Fact};
-use crate::model::{Check, Frame, Layer, Place};
+use crate::model::{Check, Frame, Layer, Place, Timing};
 use crate::report::Violation;
 use crate::report::sites::SiteShare;
 use crate::report::text::plural;
@@ -67,12 +67,16 @@ impl Violation {
         count(self.place, self.bytes.get()).unwrap_or_default()
     }
 
-    pub(super) fn explain_leak_of_objects(&mut self, a_step: f64) {
+    pub(super) fn explain_leak_of_objects(&mut self, a_step: f64, timing: Option<Timing>) {
         self.message = format!("{} have leaked {}", self.objects(), self.at());
         let noun = self.place.layer.object().unwrap_or_default();
-        self.notes.push(match a_step >= 0.75 {
-            true => format!("that is {} a step", plural(a_step.round() as u64, noun)),
-            false => format!("that is one in {:.0} steps", (1.0 / a_step).max(2.0)),
+        let (rate, unit) = match timing {
+            Some(timing) => (a_step * timing.steps_a_second, "second"),
+            None => (a_step, "step"),
+        };
+        self.notes.push(match rate >= 0.75 {
+            true => format!("that is {} a {unit}", plural(rate.round() as u64, noun)),
+            false => format!("that is one in {:.0} {unit}s", (1.0 / rate).max(2.0)),
         });
         self.help.push(help(self.place.layer).to_owned());
     }

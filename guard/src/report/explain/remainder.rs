@@ -29,10 +29,10 @@ pub(super) fn least_gain(place: Place, rules: &Rules, watched: &[Source]) -> Siz
 
 impl Violation {
     /// Explains a leak in a remainder, given its rate.
-    pub(super) fn explain_remainder(&mut self, rate: Size) {
+    pub(super) fn explain_remainder(&mut self, rate: &str) {
         let (what, how_to_find) = match self.place.layer {
             Layer::PoolReserve => {
-                self.message = format!("{rate} a step is lost to fragmentation {}", self.at());
+                self.message = format!("{rate} is lost to fragmentation {}", self.at());
                 let help = "blocks that live long keep the pool's pages from serving larger ones. Round \
                     sizes up to a few classes, allocate what lives long first or from a pool of its own, \
                     or preallocate with `gpu_guard::alloc::Pool`";
@@ -106,8 +106,12 @@ impl Violation {
             ));
         }
         if usage.total.is_some() && !matches!(self.place.layer, Layer::Tracker(_)) {
+            let when = match guard.clock {
+                Some(_) => "at the last reading".to_owned(),
+                None => format!("in step {}", usage.step),
+            };
             self.notes
-                .push(format!("in step {}, this process held {usage}", usage.step));
+                .push(format!("{when}, this process held {usage}"));
         }
     }
 }

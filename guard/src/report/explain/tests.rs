@@ -46,7 +46,7 @@ fn explained(library: &'static str, site: &StackUsage) -> String {
     };
     let (symbols, (rules, suppressions, guard)) = (Library(library), Default::default());
     let sites = Sites::merge(&alarm.stacks, &suppressions, &symbols);
-    let blame = Blame::assign(&alarm, &sites, &rules, (&suppressions, &[]), &symbols);
+    let blame = Blame::assign(&alarm, &sites, &rules, (&suppressions, &guard), &symbols);
     let found = violation(&guard, &alarm, &blame, || None);
     [vec![found.warm_up], found.notes, found.help]
         .concat()

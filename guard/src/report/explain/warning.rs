@@ -1,11 +1,12 @@
 //! The wording of a leak that is found in mid-run, where it may yet turn out to be a cache.
 
+use super::evidence::GuardInfo;
 use super::leak::rate;
 use super::objects;
 use crate::engine::Evidence;
 use crate::model::{Frame, Frames, Search, naming_frames};
 use crate::report::blame::Blame;
-use crate::report::text::plural;
+use crate::report::text::{plural, time};
 use crate::report::{Notice, NoticeKind, Violation};
 
 /// A warning gives the lines of this many sites.
@@ -16,24 +17,26 @@ pub(crate) struct Warning {
     /// What a verdict would have said, with only its fastest site.
     pub finding: Violation,
     text: String,
+    excuse: &'static str,
 }
 
 impl Warning {
     /// `finding` is the violation that comes of `blame`.
-    pub fn new(mut finding: Violation, blame: &Blame) -> Option<Self> {
+    pub fn new(mut finding: Violation, blame: &Blame, guard: &GuardInfo) -> Option<Self> {
         let (leak, at) = (finding.leak?, finding.at());
         let objects = objects::count(finding.place, finding.bytes.get());
         let counts_objects = objects.is_some();
-        let gained = objects.unwrap_or_else(|| format!("{} a step", leak.bytes_per_step));
+        let gained = objects.unwrap_or_else(|| leak.rate());
         let mut text = format!(
-            "`{}` has gained {gained} {at} (steps {} to {})",
-            finding.guard, leak.since_step, finding.step
+            "`{}` has gained {gained} {at} ({})",
+            finding.guard,
+            leak.span(finding.step)
         );
         let lines = fastest_lines(blame);
         for (rank, (line, gains)) in lines.iter().enumerate() {
             text += if rank == 0 { ": " } else { "; " };
             if lines.len() > 1 && !counts_objects {
-                text += &format!("{} a step ", rate(gains));
+                text += &format!("{} ", time::rate(rate(gains), blame.timing));
             }
             text += line;
         }
@@ -41,12 +44,16 @@ impl Warning {
             text += &format!("; and at {}", plural(more as u64, "other site"));
         }
         text += ".";
-        if let Some(steps) = leak.steps_until_full.filter(|_| !counts_objects) {
-            let steps = plural(steps, "more step");
-            text += &format!(" At this rate the card is full in {steps}.");
+        if let Some(time) = leak.time_until_full().filter(|_| !counts_objects) {
+            text += &format!(" At this rate the card is full in {time}.");
         }
         finding.sites.truncate(1);
-        Some(Self { finding, text })
+        let excuse = guard.excuse();
+        Some(Self {
+            finding,
+            text,
+            excuse,
+        })
     }
 
     pub fn explain_keepers(&mut self, search: Search) {
@@ -56,9 +63,8 @@ impl Warning {
 
     pub fn notice(&self) -> Notice {
         NoticeKind::Growing.saying(format!(
-            "{} That is a leak unless it stops before the run ends; if it has a bound, \
-             `gpu_guard::allow_up_to` silences this",
-            self.text
+            "{} That is a leak unless it stops before the run ends; if it has a bound, {} silences this",
+            self.text, self.excuse
         ))
     }
 }

@@ -6,6 +6,7 @@ pub(crate) mod peak;
 mod site_names;
 mod style;
 mod summary;
+pub(crate) mod time;
 mod violation;
 
 use std::fmt::{self, Display, Formatter};

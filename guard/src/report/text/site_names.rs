@@ -52,6 +52,9 @@ fn position(frame: &Frame) -> String {
         (Some(library), Some(file), Some(line)) => {
             printable(format_args!("{library}'s {}:{line}", file.display()))
         }
+        (Some(library), None, _) if !frame.function.starts_with(library) => {
+            printable(format_args!("{library}'s {frame}"))
+        }
         _ => frame.to_string(),
     }
 }

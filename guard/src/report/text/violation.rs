@@ -16,7 +16,7 @@ impl Display for Styled<'_, Violation> {
         let Self(violation, palette) = *self;
         let Violation { message, guard, .. } = violation;
         let when = match violation.leak {
-            Some(leak) => format!("steps {} to {}", leak.since_step, violation.last_step),
+            Some(leak) => leak.span(violation.last_step),
             None => format!("step {}", violation.step),
         };
         let headline = palette.strong(format_args!("{message} (`{guard}`, {when})"));

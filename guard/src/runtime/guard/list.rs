@@ -66,7 +66,9 @@ impl List {
 pub(crate) fn add(guard: &Arc<LiveGuard>) {
     let mut list = LIST.lock();
     list.all.insert(guard.id, guard.clone());
-    list.homes.insert((guard.home, guard.id));
+    if !guard.settings.rules.finds_steps {
+        list.homes.insert((guard.home, guard.id));
+    }
     count_of(guard).map(|count| count.fetch_add(1, Relaxed));
 }
 
@@ -82,7 +84,7 @@ pub(crate) fn remove(guard: &LiveGuard) {
 
 fn count_of(guard: &LiveGuard) -> Option<&'static AtomicUsize> {
     match guard.settings.threads {
-        Threads::All => Some(&COUNTS.judging_all_threads),
+        Threads::All if !guard.settings.rules.finds_steps => Some(&COUNTS.judging_all_threads),
         Threads::Auto => Some(&COUNTS.automatic),
         _ => None,
     }

@@ -3,15 +3,18 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use super::phases::Phases;
 use super::sampling::Sampling;
 use super::scans::Scans;
 use super::source::Sources;
-use super::steps::OpenSteps;
+use super::steps::{OpenStep, OpenSteps};
 use crate::config::Settings;
-use crate::engine::Alarm;
-use crate::model::{Block, Check, Epoch, GuardId, OnViolation, Role, Watch, Worker};
+use crate::engine::{Alarm, StepFinder};
+use crate::model::{
+    Block, Check, DeviceTotals, Epoch, GuardId, OnViolation, Reading, Role, Watch, Worker,
+};
 use crate::report::Violation;
 use crate::report::out_of_memory::OutOfMemory;
 use crate::runtime::process::fork::{self, Generation};
@@ -50,6 +53,8 @@ pub(crate) struct LiveGuard {
 pub(crate) struct State {
     pub cell: SessionCell<Arc<LiveGuard>>,
     pub steps: OpenSteps,
+    /// Set if no loop is marked.
+    pub unmarked: Option<Box<FoundSteps>>,
     /// Whether it is among the guards that other threads' allocations are offered to.
     pub is_reaching: bool,
     /// Violations that could not panic on the step's own thread when they were found.
@@ -62,6 +67,17 @@ pub(crate) struct State {
     pub is_stray_told: bool,
     /// The process that started it, or that began its latest step.
     pub generation: Generation,
+}
+
+/// The state of a guard that finds its own steps.
+pub(crate) struct FoundSteps {
+    pub finder: StepFinder,
+    pub started: Instant,
+    /// What has been read for the next step's end.
+    pub readings: Vec<Reading>,
+    pub devices: Vec<DeviceTotals>,
+    /// What the steps have raised, until it is reviewed.
+    pub alarms: Vec<Alarm>,
 }
 
 pub(crate) struct Deferred {
@@ -80,6 +96,17 @@ pub(crate) struct Waiting {
 impl LiveGuard {
     /// A guard with the next number, and as yet no session.
     pub fn new(settings: Settings, role: Role, home: Option<Key>, sources: Sources) -> Self {
+        let mut steps = OpenSteps::default();
+        let unmarked = settings.rules.finds_steps.then(|| {
+            steps.between = Some(OpenStep::of_all_threads());
+            Box::new(FoundSteps {
+                finder: StepFinder::default(),
+                started: Instant::now(),
+                readings: Vec::new(),
+                devices: Vec::new(),
+                alarms: Vec::new(),
+            })
+        });
         Self {
             id: process::next_guard(),
             epoch: OnceLock::new(),
@@ -98,6 +125,8 @@ impl LiveGuard {
             scans: Lock::default(),
             state: Lock::new(State {
                 generation: fork::generation(),
+                unmarked,
+                steps,
                 ..State::default()
             }),
         }
@@ -167,7 +196,7 @@ impl SessionHandle for Arc<LiveGuard> {
 pub(crate) struct Feed<'a> {
     pub state: Locked<'a, State>,
     recording: Recording,
-    guard: &'a LiveGuard,
+    pub guard: &'a LiveGuard,
 }
 
 impl Feed<'_> {
@@ -189,7 +218,7 @@ impl Feed<'_> {
     #[inline(never)]
     pub fn update_watched(&mut self) {
         let (sources, rules) = (self.guard.sources.working(), &self.guard.settings.rules);
-        let now = sources.filter_map(|(it, _)| it.describe(rules));
+        let now = sources.flat_map(|(it, _)| it.describe_all(rules));
         let now = Vec::from_iter(now.chain(self.guard.sampling.source(&self.guard.settings)));
         if self.state.cell.drain().is_some_and(|it| it.watched != now) {
             self.send(Event::Watching(&now));

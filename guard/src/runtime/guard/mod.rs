@@ -10,6 +10,7 @@ mod sampling;
 pub(super) mod scans;
 pub(crate) mod source;
 pub(super) mod steps;
+pub(crate) mod unmarked;
 
 pub(crate) use live::LiveGuard;
-pub(super) use live::{Deferred, State, Waiting};
+pub(super) use live::{Deferred, FoundSteps, State, Waiting};

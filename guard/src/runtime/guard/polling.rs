@@ -20,17 +20,18 @@ pub(crate) fn read_totals(guard: &LiveGuard) -> Vec<Total> {
     totals
 }
 
-/// A guard that only warns must not end the program, so it gives up a source that panics.
+/// A guard that only warns must not end the program, so it gives up a source that panics. So does one
+/// that polls on a thread of its own.
 fn poll(guard: &LiveGuard, mut work: impl FnMut(&dyn MemorySource)) {
     for (source, is_given_up) in guard.sources.working() {
         let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| work(source))) else {
             continue;
         };
-        if guard.settings.on_violation != OnViolation::Warn {
+        if guard.settings.on_violation != OnViolation::Warn && !guard.settings.rules.finds_steps {
             panic::resume_unwind(payload);
         }
         is_given_up.store(true, Relaxed);
-        let gauge = source.describe(&guard.settings.rules);
+        let gauge = source.describe_all(&guard.settings.rules).pop();
         let notice = notices::hook_panicked(&guard.settings.name, gauge);
         guard.feed().send(Event::Noticed(&notice));
     }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::config::Rules;
+use crate::config::{Rules, Settings};
 use crate::model::{Place, Size, Source};
 use crate::report::Notice;
 use crate::runtime::process;
@@ -14,6 +14,11 @@ use crate::runtime::process;
 pub(crate) trait MemorySource: Send + Sync {
     /// What reports call it, if it is in use and sees memory that `rules` judge.
     fn describe(&self, rules: &Rules) -> Option<Source>;
+
+    /// The same for a source that has several parts.
+    fn describe_all(&self, rules: &Rules) -> Vec<Source> {
+        Vec::from_iter(self.describe(rules))
+    }
 
     /// Finds out whether the program uses it. This is called in a guard's first steps and at its end.
     fn look_for_use(&self) {}
@@ -55,6 +60,9 @@ pub(crate) trait MemorySource: Send + Sync {
         Vec::new()
     }
 }
+
+/// Makes the sources of a guard that starts.
+pub(crate) type ForGuard = fn(&Settings) -> Vec<Box<dyn MemorySource>>;
 
 /// Whether a source may run the user's code, which it may not while the thread is going down.
 pub(crate) fn may_call_user() -> bool {

@@ -44,6 +44,17 @@ pub(crate) struct Extras {
 }
 
 impl OpenStep {
+    pub fn of_all_threads() -> Self {
+        Self {
+            thread: None,
+            task: None,
+            reach: Reach::All,
+            leads: false,
+            allowed: None,
+            extras: None,
+        }
+    }
+
     pub fn extras(&mut self) -> &mut Extras {
         self.extras.get_or_insert_default()
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::blocks::{Address, Entry, Table};
 use crate::model::{Block, Epoch, Memory, Place, Provenance, Size, StackId, StepId};
-use crate::runtime::guard::State;
+use crate::runtime::guard::{State, unmarked};
 use crate::runtime::process::{self, fork, recording, remainders};
 use crate::runtime::thread::attribution::{self, Judging};
 use crate::runtime::thread::strays;
@@ -82,6 +82,9 @@ fn count(entry: &mut Entry, new: &NewBlock, judging: &[Judging]) {
     }
     if !is_judged {
         block.marks.stray = strays::allocated(block);
+    }
+    if let Some(guard) = unmarked::guard() {
+        guard.feed().before_allocating(block);
     }
     let mut recording = recording::lock();
     let mut late = Vec::new();

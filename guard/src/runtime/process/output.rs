@@ -102,6 +102,7 @@ macro_rules! finding_event {
                 step = violation.step,
                 bytes = violation.bytes.get(),
                 bytes_per_step = violation.leak.map(|leak| leak.bytes_per_step.get()),
+                bytes_per_second = violation.leak.and_then(|leak| Some(leak.bytes_per_second?.get())),
                 since_step = violation.leak.map(|leak| leak.since_step),
                 steps_until_full = violation.leak.and_then(|leak| leak.steps_until_full),
                 memory = %violation.place.memory,

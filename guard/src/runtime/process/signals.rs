@@ -11,6 +11,8 @@ use std::sync::{OnceLock, mpsc};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
+use crate::sys::threads;
+
 /// After this long the process dies without its verdicts, so that a signal always ends it.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
@@ -68,20 +70,9 @@ fn start_waiter(last_words: fn(c_int)) -> Option<Thread> {
         let _ = is_done.recv_timeout(LONGEST_WAIT);
         die_of(signal);
     };
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // The thread inherits this mask, and so never takes a signal that the program waits for itself.
-    // SAFETY: each set is filled in before it is read.
-    let thread = unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-        let thread = thread::Builder::new()
-            .name("gpu-guard".to_owned())
-            .spawn(wait);
-        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), null_mut());
-        thread
-    };
+    let thread = threads::spawn(wait);
     let _ = has_started.recv();
-    Some(thread.ok()?.thread().clone())
+    thread.ok()
 }
 
 extern "C" fn handle(signal: c_int) {

@@ -36,6 +36,7 @@ pub(super) fn claim(guard: &LiveGuard, violation: &Violation) -> bool {
         guard: guard.id,
         newest: process::newest_guard(),
         is_on_worker: violation.place.is_remainder()
+            || guard.settings.rules.finds_steps
             || violation
                 .sites
                 .first()

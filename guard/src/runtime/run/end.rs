@@ -8,7 +8,7 @@ use super::{out_of_memory, step, verdict};
 use crate::config::PanicHere;
 use crate::model::{Check, Ending, Memory, OnViolation, Role, Source, Watch};
 use crate::report::{NoticeKind, Report, Violation, notices};
-use crate::runtime::guard::{LiveGuard, list};
+use crate::runtime::guard::{LiveGuard, list, unmarked};
 use crate::runtime::ledger::young;
 use crate::runtime::process::output::{self, PhaseChange};
 use crate::runtime::process::remainders::{self, Need};
@@ -29,11 +29,16 @@ pub(crate) fn end(guard: &Arc<LiveGuard>, audience: Audience) -> Option<(Report,
     }
     young::hand_over();
     let _untracked = Tracking::FreesOnly.limit();
+    let unmarked = unmarked::get().filter(|it| it.guard.id == guard.id);
+    unmarked.inspect(|it| it.stop_ticking());
     for step in guard.drained(|session| session.judge.open_steps())? {
         step::close(guard, step, Ending::Cancelled, &[]);
     }
     out_of_memory::explain(guard);
-    let alarms = guard.drained(|session| session.last_alarms());
+    let alarms = match unmarked {
+        Some(_) => Some(guard.feed().stop_finding_steps()),
+        None => guard.drained(|session| session.last_alarms()),
+    };
     let mut leaks = verdict::report(guard, alarms.unwrap_or_default(), Moment::End);
     survey(guard);
     if audience == Audience::Reader {
@@ -50,7 +55,7 @@ pub(crate) fn end(guard: &Arc<LiveGuard>, audience: Audience) -> Option<(Report,
     let deferred = std::mem::take(&mut guard.state.lock().deferred);
     verdict::raise(deferred, Vec::new(), false, None);
     // After a panic, the early end explains itself.
-    if !std::thread::panicking() {
+    if !std::thread::panicking() && !guard.settings.rules.is_injected {
         let notices = report.notices.iter();
         (notices.filter(|it| it.kind == NoticeKind::NoSteadyStep)).for_each(output::notice);
     }
@@ -93,6 +98,11 @@ fn blindness(guard: &LiveGuard, report: &Report) -> Option<String> {
 /// printed if it holds violations that would be lost.
 pub(crate) fn end_unread(guard: &Arc<LiveGuard>) -> Failure {
     let _untracked = Tracking::FreesOnly.limit();
+    let unmarked = unmarked::get().filter(|it| it.guard.id == guard.id);
+    if let Some(read) = unmarked.and_then(|it| it.reader) {
+        (end(guard, Audience::Reader).into_iter()).for_each(|(it, _)| read(it, Moment::End));
+        return Failure::default();
+    }
     let collects = guard.settings.on_violation == OnViolation::Collect;
     let is_collected = context::with(|it| it.guard_sets().any(|set| set.reports.is_some()));
     let audience = match (is_collected, guard.role) {

@@ -11,5 +11,6 @@ pub(crate) mod start;
 pub(crate) mod stats;
 pub(crate) mod step;
 mod survey;
+pub(crate) mod ticker;
 pub(crate) mod verdict;
 mod waiting;

@@ -66,6 +66,7 @@ pub(crate) fn failed(
     };
     if !guard.has_run_out.swap(true, Relaxed) {
         let mut failure = measure(step, place, size);
+        failure.has_marked_steps = !guard.settings.rules.finds_steps;
         (failure.refusal, failure.memory) = (refusal, memory().or(failure.memory));
         *guard.out_of_memory.lock() = Some(Box::new(failure));
     }

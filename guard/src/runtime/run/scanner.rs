@@ -8,6 +8,7 @@ use std::time::Instant;
 use crate::engine::keepers;
 use crate::model::{Check, Role};
 use crate::runtime::guard::scans::Scan;
+use crate::runtime::guard::unmarked::{self, Unmarked};
 use crate::runtime::guard::{LiveGuard, list};
 use crate::runtime::ledger;
 use crate::runtime::process;
@@ -30,7 +31,15 @@ struct Served {
 /// The guard's part of a scan that begins after this call does. `steps` have ended. Hold no lock.
 pub(super) fn scan(guard: &Arc<LiveGuard>, steps: u64) -> io::Result<Scan> {
     let _untracked = Tracking::FreesOnly.limit();
-    let locals = ledger::scan::local_variables().unwrap_or_default();
+    // The guard's own thread scans for a program with no marked loop, and cannot tell how deep that is in its stack.
+    let is_ticker = |it: &&Unmarked| it.ticker.id() == std::thread::current().id();
+    let locals = match unmarked::get()
+        .filter(|_| !process::is_ending())
+        .filter(is_ticker)
+    {
+        Some(unmarked) => unmarked.home_stack.clone(),
+        None => ledger::scan::local_variables().unwrap_or_default(),
+    };
     {
         let mut scans = guard.scans.lock();
         (scans.request, scans.answer) = (Some(locals.clone()), None);

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::exit;
 use crate::config::{self, ConfigError, Options, Settings};
-use crate::model::{Role, Watch};
-use crate::runtime::guard::source::{MemorySource, Sources};
+use crate::model::Role;
+use crate::runtime::guard::source::{ForGuard, Sources};
 use crate::runtime::guard::{LiveGuard, list};
 use crate::runtime::process::output::{self, PhaseChange};
 use crate::runtime::process::{self, fork, recording};
@@ -18,7 +18,7 @@ use crate::sys::lock::Tracking;
 pub(crate) fn start(
     options: Options,
     role: Role,
-    sources: fn(Watch) -> Vec<Box<dyn MemorySource>>,
+    sources: ForGuard,
 ) -> Result<Option<Arc<LiveGuard>>, ConfigError> {
     let _untracked = Tracking::FreesOnly.limit();
     if fork::refuses_guards() {
@@ -39,9 +39,9 @@ pub(crate) fn start(
         .warning
         .as_deref()
         .inspect(|it| _ = output::warning_once(it));
-    let sources = Sources::new(sources(settings.watch));
+    let sources = Sources::new(sources(&settings));
     let (home, warm_up) = context::with(|context| {
-        context.has_had_guard = true;
+        context.has_had_guard |= !settings.rules.finds_steps;
         (context.key, context.warm_up())
     })
     .unzip();

@@ -96,7 +96,10 @@ fn with_lookups<R>(guard: &Arc<LiveGuard>, work: impl FnOnce(Lookups) -> R) -> R
 }
 
 /// The leaks that a verdict would find now.
-pub(super) fn leaks_so_far(guard: &Arc<LiveGuard>, moment: Moment) -> Vec<Violation> {
+pub(crate) fn leaks_so_far(guard: &Arc<LiveGuard>, moment: Moment) -> Vec<Violation> {
+    if guard.feed().has_only_set_up() {
+        return Vec::new();
+    }
     with_lookups(guard, |it| session::leaks_so_far(guard, moment, it))
 }
 
@@ -105,7 +108,7 @@ fn review(guard: &Arc<LiveGuard>, alarms: Vec<Alarm>, moment: Moment) -> Vec<Vio
     let mut news = Vec::new();
     if !alarms.is_empty() {
         guard.feed().update_watched();
-        let repeats = match guard.panics() {
+        let repeats = match guard.panics() && !guard.settings.rules.finds_steps {
             true => Repeats::Tell,
             false => Repeats::Count,
         };

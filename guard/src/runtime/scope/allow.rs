@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::entered::Entered;
 use crate::model::{Exemption, Size, StepId};
 use crate::runtime::guard::source::Total;
-use crate::runtime::guard::{LiveGuard, State, polling};
+use crate::runtime::guard::{LiveGuard, State, polling, unmarked};
 use crate::runtime::ledger::young;
 use crate::runtime::process::remainders::Allowing;
 use crate::runtime::process::{self, Key};
@@ -56,6 +56,7 @@ fn open_steps() -> Own<Vec<(Arc<LiveGuard>, StepId)>> {
     let steps = context::with(|context| {
         context
             .own_steps()
+            .chain(unmarked::guard().map(|it| (it, StepId::BETWEEN)))
             .map(|(guard, step)| (guard.clone(), step))
             .collect()
     });
@@ -128,14 +129,18 @@ impl AllowedStep {
         young::hand_over();
         let (key, mut state) = (Key::new(), guard.state.lock());
         state.steps.exempting.insert(key, exemption.clone());
-        let outer = state.steps.get(step).and_then(|open| {
-            // An `allow` is not narrowed by an `allow_up_to` inside it.
-            let is_wider =
-                |outer: &Arc<Exemption>| outer.limit.is_none() && exemption.limit.is_some();
-            let inner = open.allowed.clone().filter(is_wider);
-            open.allowed
-                .replace(inner.unwrap_or_else(|| exemption.clone()))
-        });
+        // All threads share the one open step of a guard that finds its own, so their scopes are not nested.
+        let open = state.steps.get(step);
+        let outer = open
+            .filter(|_| !guard.settings.rules.finds_steps)
+            .and_then(|open| {
+                // An `allow` is not narrowed by an `allow_up_to` inside it.
+                let is_wider =
+                    |outer: &Arc<Exemption>| outer.limit.is_none() && exemption.limit.is_some();
+                let inner = open.allowed.clone().filter(is_wider);
+                open.allowed
+                    .replace(inner.unwrap_or_else(|| exemption.clone()))
+            });
         drop(state);
         Self {
             key,
@@ -154,10 +159,11 @@ impl AllowedStep {
         }
         let after = polling::read_totals(&self.guard);
         let State { cell, steps, .. } = &mut *self.guard.state.lock();
+        let own = steps.exempting.get(&self.key).cloned();
         let (Some(session), Some(open)) = (cell.drain(), steps.get(self.step)) else {
             return;
         };
-        let Some(exemption) = open.allowed.clone() else {
+        let Some(exemption) = open.allowed.clone().or(own) else {
             return;
         };
         for Total { place, used, .. } in after.iter().copied() {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::context::{self, Context, Scope};
-use crate::model::{Exemption, Reach, StepId, Threads};
+use crate::model::{Exemption, GuardId, Reach, StepId, Threads};
 use crate::runtime::guard::steps::OpenSteps;
-use crate::runtime::guard::{LiveGuard, list};
+use crate::runtime::guard::{LiveGuard, list, unmarked};
+use crate::runtime::process;
 
 /// A step that judges the calling thread.
 #[derive(Clone, Copy)]
@@ -33,9 +34,19 @@ pub(crate) fn with<R>(work: impl FnOnce(&[Judging]) -> R) -> R {
     )
 }
 
+/// The guard of a program with no marked loop has no step of its own on any thread.
+#[inline(always)]
+fn unmarked_step() -> Option<Judging<'static>> {
+    let (guard, step, other) = (unmarked::guard()?, StepId::BETWEEN, None);
+    Some(Judging { guard, step, other })
+}
+
 /// Most allocations are made in one step, which is all that judges them.
 #[inline(always)]
 fn only_step(context: &Context) -> Option<Judging<'_>> {
+    if let Some(step) = unmarked_step() {
+        return (process::newest_guard() == GuardId(1)).then_some(step);
+    }
     let (innermost, outer) = context.scopes.split_last()?;
     let ((guard, step), other) = (innermost.step()?, None);
     let has_a_say = |scope: &Scope| match scope {
@@ -50,7 +61,7 @@ fn only_step(context: &Context) -> Option<Judging<'_>> {
 #[inline(never)]
 fn with_any<R>(context: Option<&Context>, work: impl FnOnce(&[Judging]) -> R) -> R {
     let Some(context) = context else {
-        return work(&[]);
+        return work(unmarked_step().as_slice());
     };
     let may_serve_others =
         list::may_reach(context.steps().next().is_some()) || context.adopters().next().is_some();
@@ -65,7 +76,8 @@ fn with_any<R>(context: Option<&Context>, work: impl FnOnce(&[Judging]) -> R) ->
     let own = context.own_steps().map(|(guard, step)| (guard, step, None));
     let steps = others
         .chain(own)
-        .map(|(guard, step, other)| Judging { guard, step, other });
+        .map(|(guard, step, other)| Judging { guard, step, other })
+        .chain(unmarked_step());
     work(&steps.collect::<SmallVec<[_; 4]>>())
 }
 

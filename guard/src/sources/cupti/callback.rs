@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32, AtomicUsize};
 use std::time::{Duration, Instant};
 
-use super::{callers, calls, observe};
+use super::{callers, calls, observe, switch};
 use crate::runtime::process;
 use crate::sys::cuda::{Driver, Handle};
 use crate::sys::cupti::{self, Call, CallbackId, Code, Domain};
@@ -112,7 +112,10 @@ pub(super) unsafe extern "system" fn callback(
     if id == calls::HEARTBEAT {
         return HEARD_HEARTBEAT.set(true);
     }
-    if call.parameters.is_null() || Tracking::current() == Tracking::Off {
+    // A call that has no parameters can only be one that synchronises.
+    if (call.parameters.is_null() && !calls::WAITS.contains(&id))
+        || Tracking::current() == Tracking::Off
+    {
         return;
     }
     let is_for_good = SWITCH.mode.load(Relaxed) == Mode::OpenForGood as u8;
@@ -128,6 +131,7 @@ pub(super) unsafe extern "system" fn callback(
         });
         if is_exit {
             leave();
+            switch::serve_request(id);
         }
     }
 }

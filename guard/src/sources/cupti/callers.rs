@@ -5,18 +5,18 @@
 //! to itself, and an exit that has had no entry stands for both.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crate::sys::cupti::CallbackId;
 
-/// It is counted up whenever [`was_alone`] is asked.
+/// It is counted up whenever [`company`] is asked.
 static PERIOD: AtomicU32 = AtomicU32::new(1);
 
 /// How many threads have made a call in this period.
 static THREADS: AtomicU32 = AtomicU32::new(0);
 
-/// Whether another thread made a call in the period before.
-static HAD_COMPANY: AtomicBool = AtomicBool::new(false);
+/// How many other threads made a call in the period before.
+static EARLIER_OTHERS: AtomicU32 = AtomicU32::new(0);
 
 struct Caller {
     latest_period: Cell<u32>,
@@ -47,10 +47,24 @@ pub(super) fn note(id: CallbackId, is_exit: bool) -> bool {
     lacks_entry == Ok(true)
 }
 
-/// Whether no other thread has made a call in this period or the one before. One period may be so short that
-/// another thread spends all of it inside a call.
-pub(super) fn was_alone() -> bool {
+/// Who calls the driver, as one thread sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Company {
+    None,
+    /// One other thread does, and this one does not.
+    OnlyAnother,
+    Several,
+}
+
+/// Who has made calls in this period and the one before. One period may be so short that another thread spends
+/// all of it inside a call.
+pub(super) fn company() -> Company {
     let (threads, period) = (THREADS.swap(0, Relaxed), PERIOD.fetch_add(1, Relaxed));
-    let has_company = threads > u32::from(CALLER.with(|it| it.latest_period.get()) == period);
-    !HAD_COMPANY.swap(has_company, Relaxed) && !has_company
+    let own = CALLER.with(|it| it.latest_period.get());
+    let others = threads.saturating_sub(u32::from(own == period));
+    match EARLIER_OTHERS.swap(others, Relaxed).max(others) {
+        0 => Company::None,
+        1 if own == 0 => Company::OnlyAnother,
+        _ => Company::Several,
+    }
 }

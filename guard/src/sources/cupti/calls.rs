@@ -126,6 +126,12 @@ pub(super) const HEARTBEAT: CallbackId = 4;
 /// `cuEventCreate` and `cuEventDestroy`, which are watched only at times.
 pub(super) const OF_EVENTS: [CallbackId; 3] = [118, 122, 325];
 
+/// `cuLaunchKernel` and its kin, `cuGraphLaunch`, and the calls that synchronise or copy to the host. They show a
+/// program's work where no loop is marked.
+pub(super) const LAUNCHES: [CallbackId; 6] = [307, 442, 477, 478, 652, 653];
+pub(super) const GRAPH_LAUNCHES: [CallbackId; 2] = [514, 515];
+pub(super) const WAITS: [CallbackId; 9] = [17, 121, 126, 278, 279, 398, 422, 440, 800];
+
 macro_rules! watched {
     ($($($id:literal)|+ => $kind:expr,)*) => {
         pub(super) const WATCHED: &[CallbackId] = &[$($($id,)+)* HEARTBEAT];

@@ -5,8 +5,9 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
 use super::callback::{self, Mode};
+use super::callers::{self, Company};
 use super::pace::Pace;
-use super::{callers, calls, observe};
+use super::{calls, observe, switch};
 use crate::model::{Layer, Source};
 use crate::runtime::process;
 use crate::sys::cuda::Driver;
@@ -96,7 +97,16 @@ impl Lease {
         if leases.subscription.is_some() && leases.kept.is_none() {
             leases.kept = Some((Pace::new(), Instant::now()));
             callback::open(Mode::OpenForGood);
-            leases.watch_events(true, true);
+            leases.watch_events(true, Company::None);
+        }
+    }
+
+    /// Watches the calls that show work. Those that come most often pause when events do.
+    pub fn watch_work(&self) {
+        switch::WANTS_LAUNCHES.store(true, SeqCst);
+        if let Some(subscription) = &leases().subscription {
+            let calls = [&calls::LAUNCHES[..], &calls::GRAPH_LAUNCHES, &calls::WAITS].concat();
+            (calls.into_iter()).for_each(|id| subscription.set_enabled(id, true));
         }
     }
 
@@ -110,7 +120,7 @@ impl Lease {
         };
         let earlier = std::mem::replace(last, Instant::now());
         if let Some(is_on) = pace.step_ended(*last - earlier, observe::KNOWN.owners.take_events()) {
-            leases.watch_events(is_on, callers::was_alone());
+            leases.watch_events(is_on, callers::company());
         }
     }
 
@@ -145,13 +155,10 @@ fn loss(driver: &Driver) -> Option<Unwatched> {
 
 impl Leases {
     /// Events that were made before a pause may end unseen in it, so they are forgotten at both its ends.
-    /// Unless it `may_switch`, their callbacks stay as they are.
-    fn watch_events(&self, is_on: bool, may_switch: bool) {
+    fn watch_events(&self, is_on: bool, company: Company) {
         observe::ARE_EVENTS_WATCHED.store(is_on, SeqCst);
         observe::KNOWN.owners.end(|_, layer| layer == Layer::Events);
-        if let Some(subscription) = self.subscription.as_ref().filter(|_| may_switch) {
-            (calls::OF_EVENTS.iter()).for_each(|&id| subscription.set_enabled(id, is_on));
-        }
+        (self.subscription.iter()).for_each(|it| switch::set(it, is_on, company));
     }
 
     fn subscribe(&mut self, driver: &Driver) -> Result<&'static Cupti, CuptiError> {

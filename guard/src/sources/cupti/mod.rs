@@ -12,6 +12,7 @@ pub(super) mod on_demand;
 mod pace;
 mod places;
 mod streams;
+mod switch;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 
@@ -42,9 +43,12 @@ pub(super) struct DriverCalls {
     has_unchecked_steps: AtomicBool,
 }
 
-/// Starts the watch, for the rest of the process.
-pub(super) fn start(driver: &'static Driver) -> Result<DriverCalls, Unwatched> {
+/// Starts the watch, for the rest of the process. `shows_work` asks it to tell of kernel launches too.
+pub(super) fn start(driver: &'static Driver, shows_work: bool) -> Result<DriverCalls, Unwatched> {
     let lease = Lease::take(driver)?;
+    if shows_work {
+        lease.watch_work();
+    }
     lease.keep_for_good();
     Ok(DriverCalls {
         driver,

@@ -12,6 +12,7 @@ use super::objects::Owners;
 use super::places::Places;
 use super::streams::{Captures, Stream};
 use crate::model::{Layer, Marks, Memory, Ordinal, Place, Size};
+use crate::runtime::guard::unmarked;
 use crate::runtime::ledger::blocks::DRIVER;
 use crate::runtime::ledger::events::{self, Freeing, NewBlock};
 use crate::runtime::process;
@@ -108,8 +109,16 @@ pub(super) fn whole_call(id: CallbackId, call: &Call, is_for_good: bool) {
 #[cold]
 #[inline(never)]
 fn observe_any(id: CallbackId, call: &Call, phase: Phase, is_for_good: bool) {
-    if calls::OF_EVENTS.contains(&id) && !ARE_EVENTS_WATCHED.load(Relaxed) {
+    let is_paused = !ARE_EVENTS_WATCHED.load(Relaxed);
+    if is_paused && calls::OF_EVENTS.contains(&id) {
         return;
+    }
+    // Loading a model waits too, so that shows work only while launches may go unseen.
+    if calls::LAUNCHES.contains(&id)
+        || calls::GRAPH_LAUNCHES.contains(&id)
+        || (is_paused && calls::WAITS.contains(&id))
+    {
+        return unmarked::note_launch();
     }
     if let (Some(Kind::Free(_)), Phase::Entry | Phase::LateEntry) = (calls::kind(id), phase) {
         // SAFETY: a free's first parameter is its block.

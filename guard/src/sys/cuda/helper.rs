@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use super::{Driver, Handle};
 use crate::sys::lock::Tracking;
+use crate::sys::threads;
 
 /// The longest that a callback waits for an answer.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -55,8 +56,7 @@ fn start() -> Option<Sender<Job>> {
             IS_STUCK.store(false, SeqCst);
         }
     };
-    let thread = std::thread::Builder::new().name("gpu-guard".to_owned());
-    thread.spawn(serve).ok().map(|_| sender)
+    threads::spawn(serve).ok().map(|_| sender)
 }
 
 impl Driver {

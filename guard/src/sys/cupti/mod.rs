@@ -110,6 +110,7 @@ pub(crate) struct Cupti {
 }
 
 /// Dropping this does not end the subscription, since CUPTI may have ended it already.
+#[derive(Clone)]
 pub(crate) struct Subscription {
     pub cupti: &'static Cupti,
     subscriber: Handle,

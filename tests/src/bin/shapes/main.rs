@@ -7,6 +7,7 @@
 mod memory;
 mod on_device;
 mod on_host;
+mod unmarked;
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -321,6 +322,9 @@ fn free_in_late_destructor() {
 }
 
 fn main() {
+    if is_given("attribute") {
+        return unmarked::judged::main();
+    }
     memory::start();
     let spawned = |work: fn()| thread::spawn(work).join().unwrap();
     let on_blocking_pool = || serve(|| async { spawn_blocking(step).await.unwrap() });
@@ -354,6 +358,9 @@ fn main() {
         "tokio_handler" => own_handler(tokio_handler),
         "ctrlc_handler" => own_handler(|it| ctrlc::set_handler(move || _ = it.send(())).unwrap()),
         "free_in_late_destructor" => free_in_late_destructor(),
-        other => (on_device::shape(other).or(on_host::shape(other))).expect("a shape's name")(),
+        other => [on_device::shape, on_host::shape, unmarked::shape]
+            .iter()
+            .find_map(|it| it(other))
+            .expect("a shape's name")(),
     }
 }

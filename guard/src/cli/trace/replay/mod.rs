@@ -7,6 +7,7 @@ mod overrides;
 use std::io::BufRead;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
@@ -107,6 +108,7 @@ impl Replay<'_> {
                 self.send(guard, Event::Watching(&sources))?;
             }
             Record::Rearm { guard } => self.send(guard, Event::Rearmed)?,
+            Record::SetUpEnded { guard } => self.send(guard, Event::SetUpEnded)?,
             Record::Devices { guard, devices } => self.send(guard, Event::Measured(&devices))?,
             Record::Begin(begin) => self.begin(begin)?,
             Record::End(end) => self.end(end)?,
@@ -224,6 +226,8 @@ impl Replay<'_> {
             threshold: given.threshold.or(threshold),
             patience: given.patience.or(record.patience),
             is_adaptive: record.is_adaptive,
+            finds_steps: record.finds_steps,
+            is_injected: record.is_injected,
             peak: given.peak.or(record.peak.map(Size::bytes)),
             spike: given
                 .spike
@@ -291,6 +295,10 @@ impl Replay<'_> {
             })
         });
         let readings: Vec<_> = readings.collect();
+        self.send(
+            end.guard,
+            Event::Timed(end.step, Duration::from_micros(end.us)),
+        )?;
         self.close(&self.guard(end.guard)?, end.step, ending, &readings)
     }
 

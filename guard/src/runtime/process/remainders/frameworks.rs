@@ -26,8 +26,8 @@ static BUILT_IN: LazyLock<BTreeSet<&str>> = LazyLock::new(|| {
 pub(crate) fn in_use() -> Vec<String> {
     let mut found = BUILT_IN.clone();
     for file in memory::library_files() {
-        let stem = file.split('.').next().unwrap_or_default();
-        let caches = frameworks::facts_of(stem).filter(|it| matches!(it, Fact::PlanCache(_)));
+        let facts = frameworks::facts_of(frameworks::library_at(&file));
+        let caches = facts.filter(|it| matches!(it, Fact::PlanCache(_)));
         found.extend(caches.flat_map(frameworks::with));
     }
     found.into_iter().map(str::to_owned).collect()

@@ -1,0 +1,162 @@
+//! Programs that have no marked loop. With the word `attribute`, `#[no_leak]` judges them. Without it they have no
+//! guard, and are for `gpu-guard run`.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use crate::is_given;
+use crate::memory::Block;
+
+const REQUESTS: usize = 120;
+const KEPT: usize = 128 << 10;
+
+#[derive(Default)]
+struct Server {
+    recent: VecDeque<Block>,
+    leaked: Vec<Block>,
+}
+
+impl Server {
+    #[inline(never)]
+    fn request(&mut self) {
+        let _scratch = [Block::new(1 << 20), Block::new(64 << 10)];
+        self.recent.push_back(Block::new(256 << 10));
+        if self.recent.len() > 4 {
+            self.recent.pop_front();
+        }
+        if is_given("leak") {
+            self.leaked.push(Block::new(KEPT)); // blame: request
+        }
+    }
+
+    fn serve(requests: usize) -> Self {
+        let mut server = Self::default();
+        (0..requests).for_each(|_| server.request());
+        server
+    }
+}
+
+/// Each weight passes through a staging buffer.
+#[inline(never)]
+fn load() -> Vec<Block> {
+    let weight = |index: usize| {
+        let _staging = Block::new(64 << 10);
+        sleep(Duration::from_micros(100));
+        Block::new((16 << 10) << (index % 3))
+    };
+    (0..1500).map(weight).collect()
+}
+
+fn compute(time: Duration) {
+    let start = Instant::now();
+    while start.elapsed() < time {}
+}
+
+fn with_idle_gaps() {
+    let mut server = Server::default();
+    for requests in [60, 5, 5, 50] {
+        (0..requests).for_each(|_| server.request());
+        sleep(Duration::from_millis(150));
+    }
+}
+
+fn with_slow_tidying() {
+    let Server { recent, leaked } = Server::serve(REQUESTS);
+    for block in leaked.into_iter().chain(recent) {
+        compute(Duration::from_millis(2));
+        drop(block);
+    }
+    compute(Duration::from_millis(100));
+}
+
+/// It allocates only while it fills a cache, which has no bound if it leaks.
+fn computing() {
+    let mut cache = Vec::new();
+    for key in 0..REQUESTS {
+        if key < REQUESTS / 4 || is_given("leak") {
+            cache.push(Block::new(KEPT)); // blame: request
+        }
+        compute(Duration::from_millis(8));
+    }
+}
+
+fn on_threads() {
+    thread::scope(|scope| {
+        (0..4).for_each(|_| _ = scope.spawn(|| std::mem::forget(Server::serve(REQUESTS))))
+    });
+}
+
+fn with_a_bounded_cache() {
+    let (mut server, mut cache) = (Server::default(), Vec::new());
+    for _ in 0..REQUESTS {
+        server.request();
+        gpu_guard::allow_up_to("cache", "1 GiB", || cache.push(Block::new(1 << 20)));
+    }
+}
+
+fn with_a_gauge() {
+    static IN_USE: AtomicU64 = AtomicU64::new(0);
+    let _gauge = gpu_guard::gauge("pool", || IN_USE.load(Relaxed));
+    for _ in 0..500 {
+        Block::new(KEPT);
+        IN_USE.fetch_add(if is_given("leak") { 1 << 20 } else { 0 }, Relaxed);
+        sleep(Duration::from_millis(1));
+    }
+}
+
+#[gpu_guard::guarded]
+fn with_a_marked_loop() {
+    let (mut server, mut cache) = (Server::default(), Vec::new());
+    #[gpu_guard::steady_state(rule = "no_leak")]
+    for _ in 0..REQUESTS {
+        server.request();
+        gpu_guard::allow("cache", || cache.push(Block::new(1 << 20)));
+    }
+}
+
+fn ended_by(end: impl FnOnce()) {
+    let _server = Server::serve(REQUESTS);
+    end();
+}
+
+/// It waits to be killed, once it has said so.
+fn waiting() {
+    ended_by(|| {
+        println!("served");
+        sleep(Duration::from_secs(60));
+    });
+}
+
+pub fn shape(name: &str) -> Option<fn()> {
+    Some(match name {
+        "requests" => || drop(Server::serve(REQUESTS)),
+        "few_requests" => || drop(Server::serve(5)),
+        "one_block" => || drop(Block::new(2 << 20)),
+        "load" => || drop(load()),
+        "load_and_few_requests" => || drop((load(), Server::serve(3))),
+        "load_and_requests" => || drop((load(), Server::serve(30))),
+        "idle_gaps" => with_idle_gaps,
+        "slow_tidying" => with_slow_tidying,
+        "computing" => computing,
+        "requests_on_threads" => on_threads,
+        "bounded_cache" => with_a_bounded_cache,
+        "late_gauge" => with_a_gauge,
+        "marked_loop" => with_a_marked_loop,
+        "requests_and_exit" => || ended_by(|| std::process::exit(0)),
+        "requests_and_exit_with_3" => || ended_by(|| std::process::exit(3)),
+        "requests_and_wait" => waiting,
+        _ => return None,
+    })
+}
+
+/// The attribute goes on a function of this name.
+pub mod judged {
+    #[gpu_guard::no_leak]
+    #[tokio::main(flavor = "current_thread")]
+    pub async fn main() {
+        tokio::task::yield_now().await;
+        super::shape(&std::env::args().nth(1).unwrap()).unwrap()();
+    }
+}
