@@ -19,7 +19,9 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(600);
 pub enum Program {
     Own(Job),
     WithKeepers(Job),
-    Sanitized(Job),
+    Sanitized(Box<Self>),
+    /// Under `gpu-guard run`, with the path of that program.
+    Injected(PathBuf, Box<Self>),
     /// A workload of `torch_worker.py`.
     Torch(&'static str),
 }
@@ -35,9 +37,13 @@ impl Program {
         };
         match self {
             Self::Own(job) | Self::WithKeepers(job) => own(job),
-            Self::Sanitized(job) => {
+            Self::Injected(tool, program) => {
+                let tool = vec![tool.into(), "run".into(), "--".into()];
+                Ok([tool, program.command_line()?].concat())
+            }
+            Self::Sanitized(program) => {
                 let tool = vec![sanitizer().into(), "--leak-check".into(), "full".into()];
-                Ok([tool, own(job)?].concat())
+                Ok([tool, program.command_line()?].concat())
             }
             Self::Torch(workload) => {
                 let (script, turn) = (include_str!("torch_worker.py"), TURN.as_nanos().to_string());
@@ -56,9 +62,9 @@ fn sanitizer() -> PathBuf {
         .unwrap_or("compute-sanitizer".into())
 }
 
-/// Puts a worker's threads on the one core that all share, since cores differ more than variants do.
+/// Puts the threads of a process and its children on the one core that all workers share, since cores differ more than variants do.
 #[cfg(target_os = "linux")]
-fn pin(worker: &Child) -> io::Result<()> {
+fn pin(process: u32) -> io::Result<()> {
     let size = size_of::<libc::cpu_set_t>();
     // SAFETY: a set is plain bits, and each call is given a live one of that size.
     let only = unsafe {
@@ -68,8 +74,11 @@ fn pin(worker: &Child) -> io::Result<()> {
         libc::CPU_SET(last.unwrap_or(0), &mut only);
         only
     };
-    for thread in std::fs::read_dir(format!("/proc/{}/task", worker.id()))? {
-        let id = thread?.file_name().to_string_lossy().parse();
+    for thread in std::fs::read_dir(format!("/proc/{process}/task"))? {
+        let thread = thread?;
+        let children = std::fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+        (children.split_whitespace().flat_map(str::parse)).try_for_each(pin)?;
+        let id = thread.file_name().to_string_lossy().parse();
         // SAFETY: the set is live and of that size.
         let has_failed =
             id.is_ok_and(|id| unsafe { libc::sched_setaffinity(id, size, &only) } != 0);
@@ -82,7 +91,7 @@ fn pin(worker: &Child) -> io::Result<()> {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn pin(_: &Child) -> io::Result<()> {
+fn pin(_: u32) -> io::Result<()> {
     Ok(())
 }
 
@@ -150,7 +159,7 @@ impl Worker {
         };
         // Setting up compiles kernels, which would take minutes with all the workers on one core.
         if self.takes_turns {
-            pin(&self.process).map_err(failed)?;
+            pin(self.process.id()).map_err(failed)?;
         }
         Ok(description)
     }

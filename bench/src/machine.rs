@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use crate::crew::{Program, enquire};
-use crate::protocol::{Absent, Job, Outcome, Watcher};
+use crate::protocol::{Absent, Job, Outcome, Watcher, failed};
 
 static GPU: LazyLock<Outcome<String>> = LazyLock::new(|| enquire(Job::NameGpu));
 static CUPTI: LazyLock<Outcome<String>> =
@@ -48,6 +48,17 @@ pub fn empty_callback(job: impl FnOnce(Watcher) -> Job) -> Outcome<Program> {
     Ok(Program::Own(job(Watcher::EmptyCallback(
         CUPTI.clone()?.into(),
     ))))
+}
+
+/// This program does not serve as the tool, which is linked as a library.
+pub fn injected(program: Program) -> Outcome<Program> {
+    let this = std::env::current_exe().map_err(failed)?;
+    match this.with_file_name("gpu-guard") {
+        tool if tool.is_file() => on_gpu(Program::Injected(tool, program.into())),
+        _ => Err(Absent::Skipped(
+            "first run `cargo build --release -p gpu-guard --features cli`".into(),
+        )),
+    }
 }
 
 pub fn built(program: Outcome<Program>) -> Outcome<Program> {

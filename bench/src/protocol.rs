@@ -84,6 +84,8 @@ pub enum Form {
 pub enum Watcher {
     Nothing,
     EmptyCallback(PathBuf),
+    /// `gpu-guard run`, which the worker is started under.
+    Injected,
     Guard,
     Counters,
     /// A guard under `no_leak` and `watch = "adaptive"`.

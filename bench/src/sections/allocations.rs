@@ -16,7 +16,7 @@ pub fn allocation() -> Table {
     let own = |watcher| on_gpu(Program::Own(Job::Allocation(watcher)));
     let mut contest = Contest::default();
     let torch = contest.enter(on_gpu(Program::Torch("allocation")), 1, &[Bare, Watched]);
-    let sanitized = Program::Sanitized(Job::Allocation(Watcher::Nothing));
+    let sanitized = Program::Sanitized(Program::Own(Job::Allocation(Watcher::Nothing)).into());
     let sanitizer = contest.enter(on_gpu(sanitized), 1, &[Bare]);
     let [plain, again] = [(); 2].map(|()| contest.enter(own(Watcher::Nothing), 2, &[Bare]));
     let floor = contest.enter(empty_callback(Job::Allocation), 2, &[Watched]);

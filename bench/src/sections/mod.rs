@@ -2,6 +2,7 @@
 
 mod adaptive;
 mod allocations;
+mod injected;
 mod keepers;
 mod scaling;
 mod steps;
@@ -18,7 +19,7 @@ const fn section(name: &'static str, title: &'static str, run: fn() -> Table) ->
     Section { name, title, run }
 }
 
-pub const SECTIONS: [Section; 17] = [
+pub const SECTIONS: [Section; 18] = [
     section("off", "the guard off", steps::off),
     section(
         "step",
@@ -32,8 +33,13 @@ pub const SECTIONS: [Section; 17] = [
         steps::candle,
     ),
     section(
+        "run",
+        "the same in candle and in PyTorch, with no guard of their own",
+        injected::run,
+    ),
+    section(
         "adaptive",
-        "the same under `no_leak` and `watch = \"adaptive\"`",
+        "the candle step under `no_leak` and `watch = \"adaptive\"`",
         adaptive::fixed,
     ),
     section(

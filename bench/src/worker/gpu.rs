@@ -37,7 +37,7 @@ impl<F: FnMut() -> Outcome> Workload<F> {
     pub fn serve(mut self, watcher: &Watcher) -> Outcome {
         let guard = |rule, watch| Some(Guard::builder().rule(rule).watch(watch).build());
         let guard = match watcher {
-            Watcher::Nothing => None,
+            Watcher::Nothing | Watcher::Injected => None,
             Watcher::EmptyCallback(path) => cupti::subscribe_empty_callback(path).map(|()| None)?,
             Watcher::Guard => guard(self.rule, Watch::Auto),
             Watcher::Counters => guard(self.rule, Watch::Counters),
@@ -64,7 +64,8 @@ impl<F: FnMut() -> Outcome> Workload<F> {
             Watcher::EmptyCallback(_) if !cupti::was_called() => {
                 Err(failed("the callback was never called"))
             }
-            Watcher::Nothing | Watcher::EmptyCallback(_) => Ok(()),
+            Watcher::Injected if cupti::loaded().is_none() => Err(failed("nothing was injected")),
+            Watcher::Nothing | Watcher::EmptyCallback(_) | Watcher::Injected => Ok(()),
             Watcher::Counters | Watcher::Adaptive => {
                 ensure_judged(&report, |source| *source == Source::Counters)
             }

@@ -144,7 +144,7 @@ impl Statistics {
     }
 
     /// Counts a block, and returns how far its step has now risen.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(
         &mut self,
         block: &Block,

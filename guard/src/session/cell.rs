@@ -56,8 +56,13 @@ impl<H> SessionCell<H> {
     #[inline(always)]
     pub(super) fn log(&mut self, event: impl FnOnce() -> Event<'static>) {
         if self.session.is_some() {
-            // `push` would build the event on the stack and then copy it, which stalls the processor.
-            self.log.extend(std::iter::once_with(event));
+            if self.log.len() == self.log.capacity() {
+                self.log.reserve(1);
+            }
+            // Where `push` may have to grow, it builds the event on the stack and copies it, which stalls the processor.
+            if self.log.len() < self.log.capacity() {
+                self.log.push(event());
+            }
             if self.log.len() == MOST_EVENTS {
                 self.drain();
             }

@@ -33,7 +33,11 @@ impl<H: SessionHandle> LiveBlock<H> {
     #[inline(always)]
     pub fn add(&mut self, guard: &H, claim: Claim) {
         self.block.marks.allowed |= matches!(claim, Claim::Allowed(_));
-        self.claims.push((guard.clone(), claim));
+        match self.claims.is_empty() {
+            // `push` would pass it through memory, which stalls the processor.
+            true => self.claims = SmallVec::from_buf([(guard.clone(), claim)]),
+            false => self.claims.push((guard.clone(), claim)),
+        }
     }
 
     /// The guards that count it.
@@ -60,17 +64,23 @@ impl<H: SessionHandle> LiveBlock<H> {
         let mut inheritors = SmallVec::<[GuardId; 2]>::new();
         for (guard, claim) in &self.claims {
             match *claim {
-                Claim::Counted(key) => guard.with_cell(|cell| {
-                    cell.log(|| freed(guard, key));
-                    for next in &cell.successors {
-                        next.with_cell(|cell| {
-                            if cell.has_inherited(key) {
-                                cell.log(|| freed(next, key));
-                                inheritors.push(next.id());
-                            }
-                        });
-                    }
-                }),
+                Claim::Counted(key) => guard.with_cell(
+                    #[inline(always)]
+                    |cell| {
+                        cell.log(
+                            #[inline(always)]
+                            || freed(guard, key),
+                        );
+                        for next in &cell.successors {
+                            next.with_cell(|cell| {
+                                if cell.has_inherited(key) {
+                                    cell.log(|| freed(next, key));
+                                    inheritors.push(next.id());
+                                }
+                            });
+                        }
+                    },
+                ),
                 Claim::Allowed(ref exemption) => {
                     guard.drained(|it| it.allowances.release(exemption, block.place, block.size));
                 }

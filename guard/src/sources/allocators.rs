@@ -113,12 +113,12 @@ pub(crate) fn unseen<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
-/// Records a block that the driver watch or `Heap` saw.
+/// Has `record` take a block that the driver watch or `Heap` saw.
 #[inline(always)]
-pub(super) fn allocated_below(new: &NewBlock<'static>) {
+pub(super) fn allocated_below(address: Address<'static>, record: impl FnOnce()) {
     if Tracking::current() == Tracking::All {
-        events::allocated(new);
-        let _ = OVERLAP.try_with(|overlap| overlap.seen_below.set(Some(new.address)));
+        record();
+        let _ = OVERLAP.try_with(|overlap| overlap.seen_below.set(Some(address)));
     }
 }
 

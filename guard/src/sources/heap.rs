@@ -110,7 +110,7 @@ pub(crate) fn allocated(block: *mut u8, layout: Layout, shrunk: bool) {
             return;
         }
     }
-    allocators::allocated_below(&new);
+    allocators::allocated_below(new.address, || events::allocated(&new));
 }
 
 #[inline(never)]

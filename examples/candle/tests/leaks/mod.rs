@@ -1,8 +1,8 @@
 //! The verdicts of `no_leak` on candle-transformers' models, the same on a CPU and on a GPU.
 
-#[expect(dead_code, reason = "these tests read each seed's output apart")]
+#[allow(dead_code, reason = "these tests read each seed's output apart")]
 #[path = "../../../support/program.rs"]
-mod program;
+pub mod program;
 
 use gpu_guard::Size;
 
@@ -21,7 +21,7 @@ pub const FINE_TUNE: Source = (
     include_str!("../../src/workloads/fine_tune.rs"),
 );
 pub const LLAMA: Source = ("llama.rs", include_str!("../../src/workloads/llama.rs"));
-const QUANTIZED: Source = (
+pub const QUANTIZED: Source = (
     "quantized.rs",
     include_str!("../../src/workloads/quantized.rs"),
 );
@@ -77,20 +77,26 @@ pub fn assert_leaks(arguments: &str, kib_a_step: f64, source: Source, code: &str
     ran.assert_fails(&[]);
     let line = line_of(source, code);
     for report in reports {
-        let mut arrows = report
-            .lines()
-            .filter(|each| each.trim_start().starts_with("-->"));
-        let is_blamed = arrows
-            .next()
-            .is_some_and(|arrow| arrow.contains(&format!("{line}:")));
-        assert!(
-            is_blamed && arrows.next().is_none(),
-            "not {line} alone:\n{report}"
-        );
+        assert_blames(&report, &line);
         let ratio = rate(&report).expect(&report) / (kib_a_step * 1024.0);
         let is_near = (1.0 / RATE_SPREAD..=RATE_SPREAD).contains(&ratio);
         assert!(is_near, "not about {kib_a_step} KiB a step:\n{report}");
     }
+}
+
+/// Asserts that the report has one leak, at that line.
+#[track_caller]
+pub fn assert_blames(report: &str, line: &str) {
+    let mut arrows = report
+        .lines()
+        .filter(|each| each.trim_start().starts_with("-->"));
+    let is_blamed = arrows
+        .next()
+        .is_some_and(|arrow| arrow.contains(&format!("{line}:")));
+    assert!(
+        is_blamed && arrows.next().is_none(),
+        "not {line} alone:\n{report}"
+    );
 }
 
 /// Asserts that every seed passes, and that the first says what grew and where. A process prints a notice once.
@@ -138,7 +144,7 @@ fn rate(report: &str) -> Option<f64> {
 }
 
 /// `file:line` of the line that holds `code`.
-fn line_of((name, text): Source, code: &str) -> String {
+pub fn line_of((name, text): Source, code: &str) -> String {
     let index = text.lines().position(|line| line.contains(code));
     format!("src/workloads/{name}:{}", index.expect(code) + 1)
 }

@@ -211,7 +211,7 @@ impl Judge {
     }
 
     /// Counts a block. No step may begin or end between [`Self::new_key`] and this.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&mut self, key: BlockKey, size: Size, marks: Marks, provenance: Provenance) {
         let PlaceState {
             statistics,

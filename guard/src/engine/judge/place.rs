@@ -148,9 +148,11 @@ pub(super) fn position(
     rules: &Rules,
     role: Role,
 ) -> usize {
-    let known = states.iter().position(|it| it.statistics.place == place);
-    known.unwrap_or_else(|| {
-        states.push(PlaceState::new(place, rules, role));
-        states.len() - 1
-    })
+    for (position, state) in states.iter().enumerate() {
+        if state.statistics.place == place {
+            return position;
+        }
+    }
+    states.push(PlaceState::new(place, rules, role));
+    states.len() - 1
 }

@@ -55,16 +55,27 @@ pub(crate) fn allocated(new: &NewBlock) {
     }
 }
 
+/// The same for a caller that catches the guard's panics itself.
+#[inline(always)]
+pub(crate) fn allocated_uncontained(new: &NewBlock) {
+    if !process::is_off() {
+        let _untracked = Tracking::Off.limit();
+        add(new);
+    }
+}
+
 /// The same, with tracking off already.
 #[inline(always)]
 pub(super) fn add(new: &NewBlock) {
     let mut entry = LiveBlock::new(new.block, process::epoch());
     if new.block.marks.unpooled {
-        remainders::note_unpooled(&new.block, 1);
+        remainders::note_unpooled(&entry.block, 1);
     }
+    // A closure that borrowed the new block would keep it in memory, and its copy from there stalls the processor.
+    let (origin, is_driver_call) = ((new.address.value, new.label), new.is_driver_call);
     attribution::with(
         #[inline(always)]
-        |judging| count(&mut entry, new, judging),
+        |judging| count(&mut entry, origin, is_driver_call, judging),
     );
     // The free of a block that had the address went unseen.
     if let Some(stale) = new.address.insert(entry) {
@@ -73,7 +84,12 @@ pub(super) fn add(new: &NewBlock) {
 }
 
 #[inline(always)]
-fn count(entry: &mut Entry, new: &NewBlock, judging: &[Judging]) {
+fn count(
+    entry: &mut Entry,
+    (address, label): (u64, Option<&str>),
+    is_driver_call: bool,
+    judging: &[Judging],
+) {
     let (block, is_judged) = (&mut entry.block, !judging.is_empty());
     // Blocks off the heap get a stack outside steps too, to explain an out-of-memory error.
     let may_be_shown = || block.place.memory != Memory::Heap && process::newest_guard().0 > 0;
@@ -89,7 +105,7 @@ fn count(entry: &mut Entry, new: &NewBlock, judging: &[Judging]) {
     let mut recording = recording::lock();
     let mut late = Vec::new();
     for &(mut it @ Judging { guard, other, .. }) in judging {
-        if new.is_driver_call && !guard.watches_driver_calls.load(Relaxed) {
+        if is_driver_call && !guard.watches_driver_calls.load(Relaxed) {
             continue;
         }
         let State { cell, steps, .. } = &mut *guard.state.lock();
@@ -101,7 +117,7 @@ fn count(entry: &mut Entry, new: &NewBlock, judging: &[Judging]) {
         let Some(exemption) = it.exemption(steps) else {
             continue;
         };
-        let (worker, label) = (other.map(|other| other.worker()), new.label);
+        let worker = other.map(|other| other.worker());
         let (exemption, provenance) = (exemption.as_ref(), Provenance { worker, label });
         if let Some(claim) = cell.allocate(it.step, &entry.block, exemption, provenance) {
             entry.add(guard, claim);
@@ -117,7 +133,7 @@ fn count(entry: &mut Entry, new: &NewBlock, judging: &[Judging]) {
             };
             Some((step, other.map(|other| other.worker())))
         };
-        trace.allocated((new.address.value, new.label), entry, origin)
+        trace.allocated((address, label), entry, origin)
     });
     recording.unlock_and_spill();
 }

@@ -88,6 +88,28 @@ pub(super) unsafe extern "system" fn callback(
     id: CallbackId,
     data: *const c_void,
 ) {
+    if domain != cupti::DRIVER_API {
+        // SAFETY: it is CUPTI's data for that domain.
+        return unsafe { outside_calls(domain, id, data) };
+    }
+    // SAFETY: for the driver domain, CUPTI passes a `CUpti_CallbackData`.
+    let Some(call) = (unsafe { data.cast::<Call>().as_ref() }) else {
+        return;
+    };
+    // A framework makes these two calls for every tensor, so each entry and exit has its own copy of the code.
+    match (id, call.site != 0) {
+        (calls::ALLOC_ASYNC, false) => usual_call::<{ calls::ALLOC_ASYNC }, false>(call),
+        (calls::ALLOC_ASYNC, true) => usual_call::<{ calls::ALLOC_ASYNC }, true>(call),
+        (calls::FREE_ASYNC, false) => usual_call::<{ calls::FREE_ASYNC }, false>(call),
+        (calls::FREE_ASYNC, true) => usual_call::<{ calls::FREE_ASYNC }, true>(call),
+        _ => any_call(id, call),
+    }
+}
+
+/// # Safety
+/// `data` is what CUPTI passes for a context's start or end, or for a fatal error.
+#[cold]
+unsafe fn outside_calls(domain: Domain, id: CallbackId, data: *const c_void) {
     if domain == cupti::RESOURCE {
         process::remainders::note_context();
         // SAFETY: the data starts with the context's handle.
@@ -95,23 +117,36 @@ pub(super) unsafe extern "system" fn callback(
         if let (cupti::CONTEXT_ENDS, Some(&context)) = (id, context) {
             process::catch_own_panic(|| observe::context_ends(context));
         }
-        return;
+    } else if domain == cupti::STATE {
+        // SAFETY: the data starts with the code.
+        let code = unsafe { data.cast::<Code>().as_ref() };
+        code.inspect(|&&code| SWITCH.fatal_error.store(code, Relaxed));
     }
-    if domain != cupti::DRIVER_API {
-        // SAFETY: the only other subscription is to fatal errors, whose data starts with the code.
-        let code = (domain == cupti::STATE).then(|| unsafe { data.cast::<Code>().as_ref() });
-        code.flatten()
-            .inspect(|&&code| SWITCH.fatal_error.store(code, Relaxed));
-        return;
+}
+
+#[inline(never)]
+fn usual_call<const ID: CallbackId, const IS_EXIT: bool>(call: &Call) {
+    take(
+        (ID, call),
+        IS_EXIT,
+        #[inline(always)]
+        |is_for_good| observe::usual_call(ID, call, IS_EXIT, is_for_good),
+    );
+}
+
+#[inline(never)]
+fn any_call(id: CallbackId, call: &Call) {
+    match id {
+        calls::HEARTBEAT => HEARD_HEARTBEAT.set(true),
+        _ => take((id, call), call.site != 0, |it| {
+            observe::any_call(id, call, it)
+        }),
     }
-    // SAFETY: for the driver domain, CUPTI passes a `CUpti_CallbackData`.
-    let Some(call) = (unsafe { data.cast::<Call>().as_ref() }) else {
-        return;
-    };
-    let is_exit = call.site != 0;
-    if id == calls::HEARTBEAT {
-        return HEARD_HEARTBEAT.set(true);
-    }
+}
+
+/// `observe` is told whether the watch is kept for good.
+#[inline(always)]
+fn take((id, call): (CallbackId, &Call), is_exit: bool, observe: impl FnOnce(bool)) {
     // A call that has no parameters can only be one that synchronises.
     if (call.parameters.is_null() && !calls::WAITS.contains(&id))
         || Tracking::current() == Tracking::Off
@@ -125,10 +160,13 @@ pub(super) unsafe extern "system" fn callback(
             SWITCH.has_new_calls.store(true, Relaxed);
         }
         // A panic must not cross the driver's frames.
-        process::catch_own_panic(|| match lacks_entry {
-            false => observe::call(id, call, is_for_good),
-            true => observe::whole_call(id, call, is_for_good),
-        });
+        process::catch_own_panic(
+            #[inline(always)]
+            || match lacks_entry {
+                false => observe(is_for_good),
+                true => observe::whole_call(id, call, is_for_good),
+            },
+        );
         if is_exit {
             leave();
             switch::serve_request(id);

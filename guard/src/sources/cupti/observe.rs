@@ -81,21 +81,25 @@ enum Phase {
     Exit,
 }
 
-/// Takes the entry or the exit of a watched call. `is_for_good` says whether the watch will see the block's free.
-#[inline(always)]
-pub(super) fn call(id: CallbackId, call: &Call, is_for_good: bool) {
-    let _in_callback = InCallback::new(call.context);
-    let phase = if call.site == 0 {
-        Phase::Entry
-    } else {
-        Phase::Exit
-    };
-    match id {
-        // A framework makes these two calls for every tensor, so each has its own copy of the code.
-        calls::ALLOC_ASYNC => observe(calls::ALLOC_ASYNC, call, phase, is_for_good),
-        calls::FREE_ASYNC => observe(calls::FREE_ASYNC, call, phase, is_for_good),
-        _ => observe_any(id, call, phase, is_for_good),
+impl Phase {
+    #[inline(always)]
+    fn of(is_exit: bool) -> Self {
+        if is_exit { Self::Exit } else { Self::Entry }
     }
+}
+
+/// Takes the entry or the exit of `cuMemAllocAsync` or `cuMemFreeAsync`. `is_for_good` says whether the watch will
+/// see the block's free.
+#[inline(always)]
+pub(super) fn usual_call(id: CallbackId, call: &Call, is_exit: bool, is_for_good: bool) {
+    let _in_callback = InCallback::new(call.context);
+    observe(id, call, Phase::of(is_exit), is_for_good);
+}
+
+/// The same for any other call.
+pub(super) fn any_call(id: CallbackId, call: &Call, is_for_good: bool) {
+    let _in_callback = InCallback::new(call.context);
+    observe_any(id, call, Phase::of(call.site != 0), is_for_good);
 }
 
 /// Takes an exit whose entry was never told.
@@ -418,5 +422,9 @@ fn reserved(driver: &'static Driver) -> Option<u64> {
 fn allocated(place: Place, address: u64, bytes: u64, marks: Marks) {
     let mut new = NewBlock::new(place, address, Size::bytes(bytes));
     (new.block.marks, new.is_driver_call) = (marks, true);
-    allocators::allocated_below(&new);
+    allocators::allocated_below(
+        new.address,
+        #[inline(always)]
+        || events::allocated_uncontained(&new),
+    );
 }

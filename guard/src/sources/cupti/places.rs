@@ -3,7 +3,7 @@
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::streams::Stream;
-use crate::model::Place;
+use crate::model::{Ordinal, Place};
 use crate::sys::cuda::{Driver, Handle};
 use crate::sys::lock::Lock;
 
@@ -30,16 +30,16 @@ impl Places {
     }
 
     /// A stream belongs to a device, which need not be that of the caller's context.
-    #[inline]
+    #[inline(always)]
     pub fn of_stream(&self, driver: &'static Driver, context: u32, stream: Stream) -> Place {
-        match driver.is_known_to_have_one_device() {
-            true => Place::device(0),
+        Place::device(match driver.is_known_to_have_one_device() {
+            true => 0,
             false => self.among_devices(driver, context, stream),
-        }
+        })
     }
 
     #[inline(never)]
-    fn among_devices(&self, driver: &'static Driver, context: u32, stream: Stream) -> Place {
+    fn among_devices(&self, driver: &'static Driver, context: u32, stream: Stream) -> Ordinal {
         let owner = match stream {
             Stream::Created(handle) => Owner::Stream(handle, context),
             _ => Owner::Context(context),
@@ -53,7 +53,7 @@ impl Places {
             };
             device.map(Place::device)
         });
-        found.unwrap_or(Place::device(0))
+        found.and_then(|it| it.device).unwrap_or(0)
     }
 
     /// `block` is one that the pool has just given, which shows the place of a pool from before the watch.
