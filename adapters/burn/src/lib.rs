@@ -1,4 +1,4 @@
-#![doc = include_str!("../../../docs/burn.md")]
+#![doc = include_str!("../README.md")]
 
 #[cfg(feature = "burn-0.21")]
 mod backends;

@@ -1,4 +1,4 @@
-#![doc = include_str!("../../../docs/ort.md")]
+#![doc = include_str!("../README.md")]
 
 mod allocator;
 mod cuda;

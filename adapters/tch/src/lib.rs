@@ -1,4 +1,4 @@
-#![doc = include_str!("../../../docs/tch.md")]
+#![doc = include_str!("../README.md")]
 
 mod devices;
 mod hooks;

@@ -1,4 +1,4 @@
-#![doc = include_str!("../../../docs/wgpu.md")]
+#![doc = include_str!("../README.md")]
 
 #[cfg_attr(feature = "_measured", path = "measured/mod.rs")]
 #[cfg_attr(not(feature = "_measured"), path = "described.rs")]
