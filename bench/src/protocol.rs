@@ -65,7 +65,7 @@ pub struct Load {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Handler {
     Unguarded,
-    /// The one that `docs/production.md` shows.
+    /// The one that `docs/servers.md` shows.
     Production,
     NoGrowth,
 }

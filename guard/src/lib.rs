@@ -51,7 +51,7 @@
 // With the guard off, the options are stored and reports are printable, but nothing reads or makes them.
 #![cfg_attr(not(feature = "enabled"), allow(dead_code))]
 
-// A folder uses only those above it. `docs/architecture.md` says what each is for.
+// A folder uses only those above it. `CONTRIBUTING.md` says what each is for.
 mod model;
 
 mod sys;

@@ -6,6 +6,5 @@ pub mod text;
 pub mod transformer;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/candle.md")]
-#[doc = include_str!("../../../docs/candle-generation.md")]
+#[doc = include_str!("../../../docs/frameworks.md")]
 mod manual {}
