@@ -1,53 +1,66 @@
-//! Panics with a backtrace when a GPU training loop allocates after its warm-up.
-//!
-//! A training loop should allocate in its first pass and never again. Mark the loop, and the guard
-//! records that pass; a large allocation in any later one fails with the line that made it.
+//! Finds GPU memory leaks, and allocations after a loop's warm-up, and names the line at fault.
 //!
 //! ```toml
 //! [features]
-//! guard = ["gpu-guard/enabled"]   # cargo test --features guard
+//! guard = ["gpu-guard/enabled"]   # cargo run --features guard
 //! ```
 //!
 //! ```
-//! use gpu_guard::{guarded, steady_state};
-//!
 //! // On a GPU the guard watches the driver by itself. This line lets it judge a CPU run too.
 //! #[global_allocator]
 //! static HEAP: gpu_guard::Heap = gpu_guard::Heap::system();
 //!
-//! #[guarded]
+//! #[gpu_guard::guarded]
 //! fn main() {
-//!     let mut activations = Vec::new();
-//!     #[steady_state]
+//!     let mut outputs = Vec::new();
+//!     #[gpu_guard::steady_state(rule = "no_leak")]
 //!     for batch in 0..100 {
-//!         activations.resize(1 << 20, 0.0); // allocates in the first step only
-//!         activations.fill(batch as f32);
+//!         outputs.clear(); // Without this line, the program fails with the next one's number.
+//!         outputs.push(vec![batch as f32; 1 << 16]);
 //!     }
 //! }
 //! ```
 //!
+//! # What you call
+//!
+//! All of this compiles with no feature. The guard judges only with `enabled`: without that, the attributes
+//! leave your code as you wrote it, and the rest does nothing.
+//!
 //! | To | Use |
 //! |---|---|
-//! | judge a loop or a step function | [`steady_state`], with [`guarded`] and [`warm_up`] |
-//! | find leaks with no loop to mark | [`no_leak`] on `main` or a test |
-//! | judge every thread of a test | [`guarded_test`] |
-//! | do the same without attributes | [`Guard`] |
-//! | exempt a checkpoint or a cache | [`allow`], [`allow_up_to`] |
-//! | read verdicts in code | [`collect`], [`Report`] |
-//! | read a running server's statistics | [`stats`] |
-//! | count a worker's allocations | [`Adopter`] |
-//! | see inside a framework's pool | [`Tracker`], [`gauge`], [`flush`] |
-//! | stop allocating | the pool and cache of [`alloc`] |
+//! | Judge a loop or a step function | [`steady_state`], with [`guarded`] and [`warm_up`] |
+//! | Find leaks with no loop to mark | [`no_leak`], on `main` or a test |
+//! | Judge every thread of a test | [`guarded_test`] |
+//! | Judge steps without attributes | [`Guard`], whose [`Builder`] takes the [`options`] |
+//! | See the heap too | [`Heap`] |
+//! | Exempt a checkpoint or a cache | [`allow`], [`allow_up_to`], [`allow_async`] |
+//! | Count a worker's allocations | [`Adopter`] |
+//! | See inside a framework's pool | [`Tracker`], [`gauge`], [`flush`] |
+//! | Read verdicts, or a running server's statistics | [`collect`], [`stats`] |
+//! | Stop allocating | The pool and the cache of [`alloc`], which work with the guard off too |
 //!
-//! | Feature | Brings |
+//! # What you get back
+//!
+//! The module [`results`] has these types and their parts.
+//!
+//! | Type | Is |
 //! |---|---|
-//! | none | Attributes that leave the code as written, and the same API, inert |
-//! | `enabled` | The guard, in any profile |
-//! | `cuda` | The CUDA back end of the allocators, over cudarc |
-//! | `serde` | `Serialize` and `Deserialize` for reports, with the guard on or off |
-//! | `system` | Process memory and diagnosis |
-//! | `cli` | The `gpu-guard` command line |
+//! | [`Report`] | All that a guard saw |
+//! | [`Violation`] | A check that failed, with its [`Site`]s and [`Keeper`]s |
+//! | [`Notice`] | A warning that fails nothing |
+//! | [`Stats`] | The statistics of a guard that is running |
+//!
+//! # Features
+//!
+//! | Feature | Is needed for |
+//! |---|---|
+//! | `enabled` | The guard itself, in any profile |
+//! | `cuda` | `alloc::Cuda`, `alloc::Budget` and `alloc::DriverPool`, which use cudarc |
+//! | `serde` | `Serialize` and `Deserialize` for the results. `enabled` turns it on |
+//! | `system` | The module `system`: process memory and diagnosis |
+//! | `cli` | The `gpu-guard` command |
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![warn(missing_docs)]
 // With the guard off, the options are stored and reports are printable, but nothing reads or makes them.
 #![cfg_attr(not(feature = "enabled"), allow(dead_code))]
@@ -94,15 +107,26 @@ pub use api::{
     Adopter, Builder, Guard, Heap, Hook, Tracker, allow, allow_async, allow_up_to, collect, flush,
     gauge, stats,
 };
-pub use config::ConfigError;
-pub use gpu_guard_options::{
-    Memory, OnViolation, ParseSizeError, Rule, Size, Spike, Threads, UnknownValue, Watch,
-};
-pub use model::{
-    Allowed, Check, DeviceUsage, Frame, Held, Keeper, KeeperKind, Layer, Place, Reach, SiteUsage,
-    Source, TrackerName, Usage, WarmUp,
-};
-pub use report::{Leak, Notice, NoticeKind, Report, Site, Stats, Violation};
+#[doc(no_inline)]
+pub use {options::*, results::*};
+
+/// The values of a guard's options, and their errors. Each is also at the root of the crate.
+pub mod options {
+    pub use gpu_guard_options::{
+        Memory, OnViolation, ParseSizeError, Rule, Size, Spike, Threads, UnknownValue, Watch,
+    };
+
+    pub use crate::config::ConfigError;
+}
+
+/// What a guard gives back: a [`Report`] or its [`Stats`], and their parts. Each is also at the root of the crate.
+pub mod results {
+    pub use crate::model::{
+        Allowed, Check, DeviceUsage, Frame, Held, Keeper, KeeperKind, Layer, Place, Reach,
+        SiteUsage, Source, TrackerName, Usage, WarmUp,
+    };
+    pub use crate::report::{Leak, Notice, NoticeKind, Report, Site, Stats, Violation};
+}
 
 /// Makes each call of a function, or each iteration of a loop, a step of a guard.
 ///

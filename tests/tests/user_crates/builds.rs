@@ -8,7 +8,7 @@ use gpu_guard_tests::child::run;
 use crate::off::EVERYTHING;
 use crate::project::{ENABLED, Project, by_path, succeed};
 
-pub const TRAIN: &str = include_str!("../../fixtures/user_crates/train.rs");
+const TRAIN: &str = include_str!("../../fixtures/user_crates/train.rs");
 
 /// The faults of [`TRAIN`], and the function that has each.
 const FAULTS: [(&str, &str); 2] = [("wrapper", "forward"), ("heap", "load_batch")];
@@ -44,7 +44,7 @@ fn report(program: &Path, fault: &str) -> String {
 }
 
 /// Checks a build of [`TRAIN`] that has debug information.
-pub fn assert_blames_each_line(program: &Path) {
+fn assert_blames_each_line(program: &Path) {
     for (fault, _) in FAULTS {
         let mark = format!("the fault of `{fault}`");
         let line = 1 + TRAIN.lines().position(|line| line.contains(&mark)).unwrap();

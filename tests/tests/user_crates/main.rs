@@ -8,4 +8,7 @@ mod off;
 mod project;
 mod sources;
 #[cfg(unix)]
+#[expect(dead_code, reason = "only the files are needed here")]
+#[path = "../driver/stand_in.rs"]
+mod stand_in;
 mod toolkits;

@@ -1,12 +1,80 @@
 //! The ways to get gpu-guard, each from the working tree as it is now.
 
+use std::path::Path;
 use std::process::Command;
 
-use crate::builds::{TRAIN, assert_blames_each_line};
-use crate::project::{ENABLED, Project, cargo, fresh_scratch, succeed, workspace};
+use gpu_guard_tests::child::run;
+use gpu_guard_tests::program;
+use gpu_guard_tests::verdict::assert_says;
+
+use crate::project::{Project, cargo, fresh_scratch, succeed, workspace};
+use crate::stand_in;
 
 const PUBLISHED: [&str; 3] = ["gpu-guard", "gpu-guard-macros", "gpu-guard-options"];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The README's first block in a language.
+fn in_readme(language: &str) -> &'static str {
+    let (_, rest) = include_str!("../../../README.md")
+        .split_once(&format!("```{language}"))
+        .unwrap();
+    rest.split_once('\n')
+        .unwrap()
+        .1
+        .split_once("```")
+        .unwrap()
+        .0
+}
+
+/// Builds the README's program with its manifest, in which `source` stands for the repository.
+fn assert_example_fails_as_shown(name: &str, source: &str, patches: &str) {
+    let manifest = in_readme("toml").replace(r#"git = "<this repository>""#, source);
+    let manifest = manifest
+        .strip_prefix("[dependencies]\n")
+        .unwrap()
+        .to_owned()
+        + patches;
+    let built = Project::program(name, in_readme("rust"), &manifest).build("--features guard");
+    let ran = run(&mut Command::new(built));
+    let shown = in_readme("text").replace("demo", &name.replace('-', "_"));
+    let folder = format!("{}/", crate::project::scratch(name).display());
+    assert_eq!(ran.code, Some(101), "{}", ran.stderr);
+    let report = ran.stderr.replace(&folder, "");
+    assert!(
+        shown
+            .lines()
+            .zip(report.lines())
+            .all(|(shown, line)| match shown.strip_prefix(" --> ") {
+                Some(position) => line.ends_with(position),
+                None => shown == line,
+            }),
+        "{report}"
+    );
+}
+
+/// Installs the command, and has a copy of that one file judge a program on the stand-in driver.
+fn assert_installs(folder: &Path, source: &[&str]) {
+    let root = folder.join("installed");
+    let mut install = cargo(workspace());
+    install.args(["install", "--features", "cli", "--debug", "--root"]);
+    succeed(install.arg(&root).args(source));
+    let [installed] = &program::files(&root.join("bin"))[..] else {
+        panic!("more than one file was installed");
+    };
+    let copy = folder.join("copied");
+    std::fs::rename(installed, &copy).unwrap();
+    let mut command = Command::new(copy);
+    command.args(["run", "--"]).arg(program::built("shapes"));
+    command.args(["requests", "leak", "device"]);
+    let ran = run(command
+        .env("LD_LIBRARY_PATH", stand_in::folder())
+        .env("GPU_GUARD_CUPTI", stand_in::cupti_file()));
+    assert_eq!(ran.code, Some(1), "{}", ran.stderr);
+    assert_says(
+        &ran.stderr,
+        &["a second leaks on cuda:0", "shapes/unmarked.rs:"],
+    );
+}
 
 #[test]
 #[ignore = "slow: builds the guard"]
@@ -38,22 +106,23 @@ fn the_main_job_runs_from_a_git_url() {
     ]);
 
     let url = format!("file://{}", repository.display());
-    let dependency = format!("gpu-guard = {{ git = {url:?}, {ENABLED} }}");
-    assert_blames_each_line(&Project::program("from-git", TRAIN, &dependency).build(""));
+    assert_example_fails_as_shown("from-git", &format!("git = {url:?}"), "");
+    assert_installs(&repository, &["--git", &url, "gpu-guard"]);
 }
 
 #[test]
 #[ignore = "slow: builds the guard"]
 fn the_main_job_runs_from_the_packages() {
-    let folder = fresh_scratch("packages");
+    // Cargo refuses to install a package that lies inside a workspace of which it is no member.
+    let outside = tempfile::tempdir().unwrap();
+    let folder = outside.path().to_owned();
     let mut package = cargo(workspace());
     package
-        .args(["package", "--no-verify", "--allow-dirty", "--target-dir"])
+        .args(["package", "--allow-dirty", "--target-dir"])
         .arg(&folder);
     succeed(package.args(PUBLISHED.map(|name| format!("--package={name}"))));
 
-    let mut dependencies =
-        format!("gpu-guard = {{ version = {VERSION:?}, {ENABLED} }}\n[patch.crates-io]\n");
+    let mut patches = "[patch.crates-io]\n".to_owned();
     for name in PUBLISHED {
         let archive = format!("package/{name}-{VERSION}.crate");
         // Packages have a fixed date, by which cargo would take an earlier build to be fresh.
@@ -68,7 +137,22 @@ fn the_main_job_runs_from_the_packages() {
                 [&unpacked, workspace()].map(|folder| std::fs::read(folder.join(file)).ok());
             assert!(ours.is_some() && packaged == ours, "{name} lacks {file}");
         }
-        dependencies += &format!("{name} = {{ path = {unpacked:?} }}\n");
+        patches += &format!("{name} = {{ path = {unpacked:?} }}\n");
     }
-    assert_blames_each_line(&Project::program("from-packages", TRAIN, &dependencies).build(""));
+    assert_example_fails_as_shown("from-packages", &format!("version = {VERSION:?}"), &patches);
+    // These stand in for the registry, which would have the two crates that the package needs.
+    let (config, unpacked) = (
+        folder.join("patches.toml"),
+        folder.join(format!("gpu-guard-{VERSION}")),
+    );
+    std::fs::write(&config, patches).unwrap();
+    assert_installs(
+        &folder,
+        &[
+            "--path",
+            program::text(&unpacked),
+            "--config",
+            program::text(&config),
+        ],
+    );
 }

@@ -33,6 +33,8 @@ static APPLIED: Mutex<Vec<DriverPool>> = Mutex::new(Vec::new());
 /// allocations made after it is applied, and not `cuMemAlloc`, which libraries and a
 /// [`Pool`](crate::alloc::Pool) use.
 ///
+/// It needs the `cuda` feature.
+///
 /// ```no_run
 /// use gpu_guard::{Size, alloc::Budget};
 ///
@@ -126,7 +128,8 @@ pub(super) fn explain_refusal(cuda: &Cuda, requested: Size) -> Option<Error> {
     })
 }
 
-/// The driver's pool under a [`Budget`], to read its statistics. Dropping this changes nothing.
+/// The driver's pool under a [`Budget`], to read its statistics. Dropping this changes nothing. It needs the
+/// `cuda` feature.
 #[derive(Clone, Debug)]
 pub struct DriverPool(Arc<OwnedPool>);
 

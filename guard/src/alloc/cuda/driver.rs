@@ -10,7 +10,7 @@ use crate::alloc::buffer::Device;
 use crate::alloc::raw::{Loan, Request};
 use crate::sources::allocators;
 
-/// Device memory, allocated and freed in the order of one stream, as cudarc does it.
+/// Device memory, allocated and freed in the order of one stream, as cudarc does it. It needs the `cuda` feature.
 #[derive(Clone, Debug)]
 pub struct Cuda {
     pub(super) stream: Arc<CudaStream>,
