@@ -78,6 +78,10 @@ fn pin(process: u32) -> io::Result<()> {
         let thread = thread?;
         let children = std::fs::read_to_string(thread.path().join("children")).unwrap_or_default();
         (children.split_whitespace().flat_map(str::parse)).try_for_each(pin)?;
+        // The guard's own thread is off the step's path, and would otherwise run in other workers' turns.
+        if std::fs::read(thread.path().join("comm")).is_ok_and(|it| it == b"gpu-guard\n") {
+            continue;
+        }
         let id = thread.file_name().to_string_lossy().parse();
         // SAFETY: the set is live and of that size.
         let has_failed =

@@ -54,7 +54,7 @@ pub fn empty_callback(job: impl FnOnce(Watcher) -> Job) -> Outcome<Program> {
 pub fn injected(program: Program) -> Outcome<Program> {
     let this = std::env::current_exe().map_err(failed)?;
     match this.with_file_name("gpu-guard") {
-        tool if tool.is_file() => on_gpu(Program::Injected(tool, program.into())),
+        tool if tool.is_file() => Ok(Program::Injected(tool, program.into())),
         _ => Err(Absent::Skipped(
             "first run `cargo build --release -p gpu-guard --features cli`".into(),
         )),

@@ -12,34 +12,39 @@ use crate::table::Table;
 use crate::table::Unit::{Nanoseconds, Ratio};
 
 pub fn run() -> Table {
-    let candle = |watcher| Program::Own(Job::Candle(watcher));
-    let torch = || Program::Torch("mlp");
-    let sanitized = |program: Program| on_gpu(Program::Sanitized(program.into()));
-    let in_candle = [
-        on_gpu(candle(Watcher::Nothing)),
-        injected(candle(Watcher::Injected)),
-        sanitized(candle(Watcher::Nothing)),
-    ];
-    let in_torch = [on_gpu(torch()), injected(torch()), sanitized(torch())];
+    let candle = |watcher| built(on_gpu(Program::Own(Job::Candle(watcher))));
+    let torch = |_| on_gpu(Program::Torch("mlp"));
+    let frameworks: [(_, _, &dyn Fn(Watcher) -> _); 2] =
+        [("candle", 1.12, &candle), ("PyTorch", 1.03, &torch)];
 
-    let mut contest = Contest::default();
-    let crews = [in_candle.map(built), in_torch].map(|[plain, injected, sanitized]| {
-        [(plain, 5), (injected, 5), (sanitized, 1)]
-            .map(|(program, size)| contest.enter(program, size, &[Bare]))
+    // The sanitizer's threads never rest, so it has a contest of its own.
+    let (mut contest, mut slow) = (Contest::default(), Contest::default());
+    let crews = frameworks.map(|(.., program)| {
+        let programs = [
+            program(Watcher::Nothing),
+            program(Watcher::Injected).and_then(injected),
+        ];
+        programs.map(|it| contest.enter(it, 5, &[Bare]))
     });
-    contest.run(Duration::from_secs(25));
+    contest.run(Duration::from_secs(22));
+    let sanitized = frameworks.map(|(.., program)| {
+        let sanitized = program(Watcher::Nothing).map(|it| Program::Sanitized(it.into()));
+        [program(Watcher::Nothing), sanitized].map(|it| slow.enter(it, 1, &[Bare]))
+    });
+    slow.run(Duration::from_secs(1));
 
+    let compare = |contest: &Contest, [plain, other]: [_; 2]| {
+        ratio(&contest.times(other, Bare), &contest.times(plain, Bare))
+    };
     let mut table = Table::default();
-    let targets = [("candle", 1.12), ("PyTorch", 1.03)];
-    for ((name, target), [plain, injected, sanitized]) in targets.into_iter().zip(crews) {
-        let base = contest.times(plain, Bare);
-        let against_base = |crew| ratio(&contest.times(crew, Bare), &base);
-        table.row(name, base.clone(), Nanoseconds);
+    for (((name, target, _), crews), sanitized) in frameworks.into_iter().zip(crews).zip(sanitized)
+    {
+        table.row(name, contest.times(crews[0], Bare), Nanoseconds);
         table
-            .row("  under `gpu-guard run`", against_base(injected), Ratio)
+            .row("  under `gpu-guard run`", compare(&contest, crews), Ratio)
             .at_most(target);
         let label = "  under `compute-sanitizer --leak-check full`";
-        table.row(label, against_base(sanitized), Ratio);
+        table.row(label, compare(&slow, sanitized), Ratio);
     }
     table
 }

@@ -174,8 +174,6 @@ pub(crate) struct StackUsage {
     pub growth: Growth,
     /// Those of its allocations that a guard has found to be set-up.
     pub(super) in_set_up: u64,
-    /// Whether its blocks are only temporaries, which outlive a step because a guard has found that step itself.
-    pub is_temporary: bool,
     /// The leak check's record, once a block has outlived its step.
     pub survivors: Option<Box<Survivors>>,
 }

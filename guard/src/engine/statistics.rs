@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::criterion::Survivors;
-use super::schedule::{Phase, Span};
+use super::schedule::Phase;
 use super::stack_usage::{Footprint, Moments, StackUsage};
 use super::step_map::StepMap;
 use crate::model::{
@@ -302,16 +302,6 @@ impl Statistics {
         let mut stacks = Vec::from_iter(self.stacks.iter().filter(|it| matters(it)).cloned());
         stacks.iter_mut().for_each(|it| it.note(&self.moments));
         stacks.sort_by_key(|usage| usage.stack);
-        stacks
-    }
-
-    /// Those that have had blocks at the end of a step. If the steps `are_found`, they end in the middle of the
-    /// program's passes.
-    pub fn surviving_stacks(&self, span: Span, are_found: bool) -> Vec<StackUsage> {
-        let mut stacks = self.stacks(|stack| stack.survivors.is_some());
-        for stack in stacks.iter_mut().filter(|_| are_found) {
-            stack.is_temporary = stack.survivors.iter().any(|it| it.was_just_empty(span));
-        }
         stacks
     }
 

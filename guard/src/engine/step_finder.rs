@@ -46,8 +46,10 @@ pub(crate) enum Boundary {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Work {
     None,
-    /// It has used the processor, or a total has risen. A program does both as it starts and ends, too.
-    OnHost,
+    /// It has used the processor. So does Python as it shuts down, so this counts only without a device.
+    Processor,
+    /// A total has reached a new height.
+    Total,
     /// It has launched kernels.
     OnDevice,
 }
@@ -70,6 +72,7 @@ pub(crate) struct StepFinder {
     stretch: Stretch,
     has_computed: bool,
     has_ended_set_up_by_computing: bool,
+    has_device: bool,
     ticks: Ticks,
 }
 
@@ -222,6 +225,15 @@ impl StepFinder {
         }
     }
 
+    /// Takes the program's first use of the CUDA driver, and ignores any later one. All before it was set-up.
+    #[inline]
+    pub fn use_device(&mut self, live: impl FnOnce() -> u64) -> Option<Boundary> {
+        (!self.has_device).then(|| {
+            self.has_device = true;
+            self.end_set_up(live())
+        })
+    }
+
     /// Takes a tick of the clock.
     pub fn tick(&mut self, work: Work, live: u64) -> Option<Boundary> {
         let ticks = &mut self.ticks;
@@ -237,7 +249,7 @@ impl StepFinder {
         if has_fallen {
             ticks.to_wait = TICKS_OF_TIDYING;
         }
-        if work == Work::None || has_fallen {
+        if work == Work::None || (work == Work::Processor && self.has_device) || has_fallen {
             return None;
         }
         ticks.without += 1;
@@ -245,7 +257,7 @@ impl StepFinder {
         // A program that allocates as it works shows its work by that alone.
         let allocates_as_it_works =
             !self.stretch.has_kept_much && ticks.without <= ticks.with_allocations;
-        if ticks.to_wait > 0 || (work == Work::OnHost && allocates_as_it_works) {
+        if ticks.to_wait > 0 || (work != Work::OnDevice && allocates_as_it_works) {
             return None;
         }
         self.has_computed = true;
@@ -337,7 +349,7 @@ mod tests {
             for _ in 0..2000 {
                 run.borrow(1);
                 run.keep(2);
-                run.ticks(1, Work::OnHost);
+                run.ticks(1, Work::Processor);
             }
             assert!(run.steps > 1900);
             run
@@ -361,7 +373,7 @@ mod tests {
         let mut run = Run::after_loading();
         (0..20).for_each(|_| run.borrow(3));
         assert_eq!(run.steps, 18);
-        for work in [Work::OnHost, Work::OnDevice] {
+        for work in [Work::Processor, Work::OnDevice] {
             let mut run = Run::after_loading();
             run.ticks(20, work);
             assert_eq!(run.steps, 19);
@@ -404,7 +416,7 @@ mod tests {
             for _ in 0..500 {
                 run.live -= 4;
                 allocates.then(|| run.borrow(3));
-                run.ticks(3, Work::OnHost);
+                run.ticks(3, Work::Processor);
             }
             assert_eq!(run.steps, steps);
         }

@@ -25,6 +25,9 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// The library of a frame of which nothing is known.
+    pub(crate) const UNKNOWN_CODE: &str = "code without symbols";
+
     /// The innermost frame of the user's own code.
     pub(crate) fn to_blame<'a>(frames: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
         frames.into_iter().find(|frame| frame.is_users())
@@ -37,6 +40,11 @@ impl Frame {
 
     fn facts(&self) -> impl Iterator<Item = Fact> {
         self.library.iter().flat_map(|it| frameworks::facts_of(it))
+    }
+
+    /// The name of its framework, if that keeps its tensors in a pool.
+    pub(crate) fn pooling_framework(&self) -> Option<&'static str> {
+        frameworks::pooling(self.library.as_deref()?)
     }
 
     pub(crate) fn is_users(&self) -> bool {
@@ -96,8 +104,11 @@ pub(crate) fn site_frames<'a>(
     let has_users = frames.into_iter().any(Frame::is_users);
     let telling = |frame: &&Frame| frame.is_users() || !has_users;
     let mut frames = Vec::from_iter(frames.into_iter().filter(telling));
-    let is_pool = |it: &&Frame| it.facts().any(|it| matches!(it, Fact::PoolsTensors(_)));
-    if !has_users && let Some(pool) = frames.iter().position(is_pool) {
+    if !has_users
+        && let Some(pool) = frames
+            .iter()
+            .position(|it| it.pooling_framework().is_some())
+    {
         frames.truncate(pool + 1);
     }
     frames
@@ -133,12 +144,19 @@ pub(crate) struct SiteKey(u64);
 
 impl SiteKey {
     pub fn of<'a>(frames: impl IntoIterator<Item = &'a Frame> + Copy) -> Self {
-        let lines = site_frames(frames)
-            .into_iter()
-            .map(|frame| match &frame.file {
-                Some(file) => (file.as_os_str(), frame.line, frame.column),
-                None => (frame.function.as_ref(), None, None),
-            });
+        Self::of_lines(site_frames(frames))
+    }
+
+    /// The same with the libraries' lines, so that only the optimiser's copies of one stack share it.
+    pub fn of_whole(frames: &Frames) -> Self {
+        Self::of_lines(Vec::from_iter(frames))
+    }
+
+    fn of_lines(frames: Vec<&Frame>) -> Self {
+        let lines = frames.into_iter().map(|frame| match &frame.file {
+            Some(file) => (file.as_os_str(), frame.line, frame.column),
+            None => (frame.function.as_ref(), None, None),
+        });
         let mut lines: Vec<_> = lines.collect();
         lines.dedup();
         Self(BuildHasherDefault::<DefaultHasher>::new().hash_one(lines))

@@ -166,6 +166,14 @@ pub(crate) fn with(fact: Fact) -> impl Iterator<Item = &'static str> {
     facts().filter(move |it| it.1 == fact).map(|it| it.0)
 }
 
+/// The name of a library's framework, if that keeps its tensors in a pool.
+pub(crate) fn pooling(library: &str) -> Option<&'static str> {
+    facts_of(library).find_map(|fact| match fact {
+        PoolsTensors(name) => Some(name),
+        _ => None,
+    })
+}
+
 pub(crate) fn is_known_crate(name: &str) -> bool {
     facts().any(|it| matches!(it.1, Crates(names) if names.contains(&name)))
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::config::Suppressions;
-use crate::engine::{Evidence, StackUsage};
+use crate::config::{Rules, Suppressions};
+use crate::engine::{Alarm, Cause, Evidence, Span, StackUsage};
 use crate::model::{Frames, SignedBytes, SiteKey, Symbols, site_frames};
 
 /// A site as the source has it, whatever stacks the optimiser gave it.
@@ -19,6 +19,7 @@ pub(crate) struct SiteShare {
     /// How it leaks, if that is the alarm.
     pub leak: Option<Evidence>,
     pub(super) suppression: Option<usize>,
+    pub(super) is_temporary: bool,
 }
 
 impl SiteShare {
@@ -47,9 +48,36 @@ fn innermost_line(frames: &Frames) -> SiteKey {
     SiteKey::of(site_frames(frames).first().copied())
 }
 
+/// The stacks whose blocks outlive a step only because a step that the guard has found ends in the middle of a pass.
+fn temporaries(stacks: &[StackUsage], span: Span, symbols: &dyn Symbols) -> FxHashSet<SiteKey> {
+    let mut joined = FxHashMap::<_, StackUsage>::default();
+    for stack in stacks {
+        let key = SiteKey::of_whole(&symbols.frames(stack.stack));
+        joined.entry(key).or_default().merge(stack);
+    }
+    joined.retain(|_, it| it.survivors.iter().any(|it| it.was_just_empty(span)));
+    joined.into_keys().collect()
+}
+
 impl Sites {
-    pub fn merge(
+    pub fn of_alarm(
+        alarm: &Alarm,
+        rules: &Rules,
+        suppressions: &Suppressions,
+        symbols: &dyn Symbols,
+    ) -> Self {
+        let temporaries = match alarm.cause {
+            Cause::Leak { span, .. } if rules.finds_steps => {
+                temporaries(&alarm.stacks, span, symbols)
+            }
+            _ => FxHashSet::default(),
+        };
+        Self::merge(&alarm.stacks, &temporaries, suppressions, symbols)
+    }
+
+    pub(super) fn merge(
         stacks: &[StackUsage],
+        temporaries: &FxHashSet<SiteKey>,
         suppressions: &Suppressions,
         symbols: &dyn Symbols,
     ) -> Self {
@@ -62,13 +90,16 @@ impl Sites {
             }
             let line = sites.lines.entry(innermost_line(&frames));
             line.or_default().merge(stack);
-            let key = (SiteKey::of(&frames), suppression, stack.is_temporary);
+            let is_temporary =
+                !temporaries.is_empty() && temporaries.contains(&SiteKey::of_whole(&frames));
+            let key = (SiteKey::of(&frames), suppression, is_temporary);
             let index = *sites.positions.entry(key).or_insert(sites.all.len());
             let Some(site) = sites.all.get_mut(index) else {
                 greatest.push(stack.gain());
-                sites
-                    .all
-                    .push(SiteShare::new(stack.clone(), frames, suppression));
+                sites.all.push(SiteShare {
+                    is_temporary,
+                    ..SiteShare::new(stack.clone(), frames, suppression)
+                });
                 continue;
             };
             // Of the library calls under one line, show the one that grew most.

@@ -22,6 +22,10 @@ pub(super) fn covers(other: &Blamed, alarm: &Blamed) -> bool {
     let (place, other_place) = (alarm.0.place, other.0.place);
     let follows = match () {
         _ if place.is_remainder() => true,
+        // A framework's buffer has an event, and with no line of the user's neither shows whose it is.
+        _ if place.layer == Layer::Events && alarm.1.sites.first().and_then(line).is_none() => {
+            other_place.memory == Memory::Device
+        }
         _ if place.counts_objects() => other_place.layer == Layer::Contexts || shares_line(),
         _ => place == Place::HEAP && other_place.counts_objects() && shares_line(),
     };

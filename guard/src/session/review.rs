@@ -176,7 +176,7 @@ fn examine<'a>(
     let (mut standing, mut in_doubt) = (Vec::new(), Vec::new());
     let mut merged = FxHashMap::default();
     for alarm in alarms {
-        let merge = || Sites::merge(&alarm.stacks, &suppressions, symbols);
+        let merge = || Sites::of_alarm(alarm, &rules, &suppressions, symbols);
         let sites = merged
             .entry(Arc::as_ptr(&alarm.stacks))
             .or_insert_with(merge);

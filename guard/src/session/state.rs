@@ -13,7 +13,7 @@ use crate::model::{
     Check, Clock, DeviceTotals, DeviceUsage, Ending, Exemption, Layer, Ordinal, Place, Reach,
     Reading, Role, Size, Source, StepId, Symbols,
 };
-use crate::report::{Notice, Report, Stats, Violation, notices, profile};
+use crate::report::{Notice, NoticeKind, Report, Stats, Violation, notices, profile};
 
 pub(crate) struct Session {
     pub name: String,
@@ -240,7 +240,8 @@ impl Session {
         self.notices
             .extend(self.violations.unused(&self.suppressions));
         let violations = self.violations.into_violations();
-        let is_idle = judge.judged_steps() == 0 && violations.is_empty();
+        let is_blind = (self.notices.iter()).any(|it| it.kind == NoticeKind::NothingWatched);
+        let is_idle = judge.judged_steps() == 0 && violations.is_empty() && !is_blind;
         self.notices.extend(match judge.role() {
             Role::WarmUp => (!is_followed).then(|| notices::unused_warm_up(&name)),
             Role::SteadyState => is_idle.then(|| notices::no_steady_step(&name, &judge)),

@@ -10,7 +10,6 @@ use crate::model::frameworks::{self, Fact};
 
 const GUARD: &str = "gpu-guard";
 const STD: &str = "std";
-pub(super) const UNKNOWN: &str = "code without symbols";
 
 fn is_adapter(package: &str) -> bool {
     let framework = package.strip_prefix("gpu-guard-");

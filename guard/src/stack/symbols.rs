@@ -30,7 +30,7 @@ pub(super) fn resolve(address: ReturnAddress) -> Vec<Frame> {
         });
     }
     if frames.is_empty() {
-        let library = shared.unwrap_or(origin::UNKNOWN).to_owned();
+        let library = shared.unwrap_or(Frame::UNKNOWN_CODE).to_owned();
         let function = match &binary {
             Some(it) => match &it.symbol {
                 Some(name) => format!("{:#}", backtrace::SymbolName::new(name.as_bytes())),

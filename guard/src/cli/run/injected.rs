@@ -7,7 +7,7 @@ use std::{env, panic};
 use super::reports::{self, Process};
 use crate::config::{Options, Rules};
 use crate::model::OnViolation;
-use crate::model::frameworks::{self, Fact, JAX_WITHOUT_POOL};
+use crate::model::frameworks::{self, JAX_WITHOUT_POOL};
 use crate::report::{Report, notices};
 use crate::runtime::process::output;
 use crate::runtime::run::ticker;
@@ -56,13 +56,8 @@ fn save(mut report: Report, moment: Moment) {
 /// The loaded frameworks that pool their tensors, and whether each has been told not to.
 fn pools() -> impl Iterator<Item = (&'static str, bool)> {
     let files = memory::library_files();
-    let facts = files
-        .iter()
-        .flat_map(|it| frameworks::facts_of(frameworks::library_at(it)));
-    let names = BTreeSet::from_iter(facts.filter_map(|fact| match fact {
-        Fact::PoolsTensors(name) => Some(name),
-        _ => None,
-    }));
+    let libraries = files.iter().map(|it| frameworks::library_at(it));
+    let names = BTreeSet::from_iter(libraries.filter_map(frameworks::pooling));
     let is_set = |(name, value): &(&str, &str)| env::var_os(name).is_some_and(|it| it == *value);
     (names.into_iter()).map(move |it| (it, it == "JAX" && JAX_WITHOUT_POOL.iter().all(is_set)))
 }

@@ -2,9 +2,8 @@
 
 use super::evidence::Verdict;
 use super::extension;
-use super::history::{Falls, History};
+use super::history::{Falls, History, Periods};
 use super::level::PARTS;
-use super::recent::RECENT_STEPS;
 use crate::engine::schedule::Span;
 use crate::model::{Place, SMALL_HEAP_BLOCK, Size};
 
@@ -48,8 +47,6 @@ pub(crate) struct Survivors {
     /// The latest step that changed `live`, and how far that had fallen by the ends of earlier ones.
     changed_in: u64,
     falls: Falls,
-    /// The latest step that began with nothing live.
-    empty_until: u64,
     /// The most that was live at a look in mid-run.
     most_looked_at: Size,
     /// All that it has kept, the part that looked like the replacement of old blocks, and the bytes of those.
@@ -101,9 +98,6 @@ impl Survivors {
     fn change_in(&mut self, step: u64) {
         if step > self.changed_in {
             self.falls.note(self.changed_in, self.live.bytes.get());
-            if self.live.blocks == 0 {
-                self.empty_until = step;
-            }
             self.changed_in = step;
         }
     }
@@ -141,8 +135,10 @@ impl Survivors {
 
     /// Whether it has held nothing too lately for its blocks to be a leak by themselves.
     pub fn was_just_empty(&self, span: Span) -> bool {
-        let lately = span.steps().min(RECENT_STEPS) / PARTS as u64;
-        self.live.blocks == 0 || self.empty_until.saturating_add(lately) >= span.steps()
+        let Periods { whole, mut recent } = self.history.periods(span.steps());
+        let finest = recent.pop().unwrap_or(whole);
+        let mut latest = finest.iter().rev().take(finest.len().div_ceil(PARTS));
+        latest.any(|it| it.live_blocks == 0)
     }
 
     /// What it holds beyond the most that it held at any look.

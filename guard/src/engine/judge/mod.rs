@@ -372,7 +372,7 @@ impl Judge {
                             step: span.latest,
                             place: statistics.place,
                             cause,
-                            stacks: statistics.surviving_stacks(span, rules.finds_steps).into(),
+                            stacks: statistics.stacks(|stack| stack.survivors.is_some()).into(),
                         }),
                 );
             }

@@ -18,7 +18,7 @@ pub(super) fn excuse(verdict: Verdict, site: &SiteShare, span: Span, inputs: &In
         it.usage.later_sizes.more && library_of_models(&it.frames).is_some() && is_elsewhere()
     };
     // A model's temporaries grow with its cache, which is judged apart from them.
-    if site.usage.is_temporary && library_of_models(&site.frames).is_some() {
+    if site.is_temporary && library_of_models(&site.frames).is_some() {
         return Verdict::Healthy;
     }
     let is_cache = gain.shape == Shape::BlockSwells

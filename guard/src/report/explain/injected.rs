@@ -1,20 +1,16 @@
 //! The advice for a program that `gpu-guard run` judges. It may be in any language, and has none of the guard's functions.
 
 use super::evidence::{FOR_LINES, GuardInfo, IF_BOUNDED};
-use crate::model::frameworks::{self, Fact};
+use crate::model::Frame;
 use crate::report::Violation;
 
 impl Violation {
     pub(super) fn advise_without_a_rebuild(&mut self, guard: &GuardInfo) {
         self.was_searched = true;
-        let frames = self.sites.iter().take(1).flat_map(|it| &it.frames);
-        let libraries = Vec::from_iter(frames.filter_map(|it| it.library.as_deref()));
-        let mut facts = libraries.iter().flat_map(|it| frameworks::facts_of(it));
-        let framework = facts.find_map(|fact| match fact {
-            Fact::PoolsTensors(name) => Some(name),
-            _ => None,
-        });
-        let is_python = libraries.contains(&"python") || framework.is_some();
+        let mut frames = self.sites.iter().take(1).flat_map(|it| &it.frames);
+        let framework = frames.clone().find_map(Frame::pooling_framework);
+        let is_python =
+            frames.any(|it| it.library.as_deref() == Some("python")) || framework.is_some();
         self.help.retain(|it| it != FOR_LINES || !is_python);
         for help in &mut self.help {
             if help == IF_BOUNDED {

@@ -86,7 +86,7 @@ pub(super) fn blame(inputs: &Inputs, span: Span, of_total: Option<Verdict>) -> B
                 (site.share, site.blocks, site.leak) = (gain.bytes.into(), gain.blocks, Some(gain))
             }
             Some(Verdict::InDoubt(doubt, gain))
-                if site.suppression.is_none() && !may_be_a_cache && !site.usage.is_temporary =>
+                if site.suppression.is_none() && !may_be_a_cache && !site.is_temporary =>
             {
                 doubts.push((doubt, gain, site.frames.clone()))
             }

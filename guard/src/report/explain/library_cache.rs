@@ -31,8 +31,9 @@ impl GrowingCache {
             it.has_allocated_once() && keys.contains(&SiteKey::of(&symbols.frames(it.stack)))
         };
         let (scratch, rest): (Vec<_>, _) = alarm.stacks.iter().cloned().partition(is_scratch);
-        let sites = [rest, scratch].map(|it| Sites::merge(&it, inputs.suppressions, symbols).all);
-        let sites = sites.concat();
+        let merge =
+            |it: Vec<_>| Sites::merge(&it, &FxHashSet::default(), inputs.suppressions, symbols).all;
+        let sites = [rest, scratch].map(merge).concat();
         Some(Self { sites, stacks })
     }
 

@@ -45,7 +45,7 @@ fn explained(library: &'static str, site: &StackUsage) -> String {
         stacks: [site.clone()].into(),
     };
     let (symbols, (rules, suppressions, guard)) = (Library(library), Default::default());
-    let sites = Sites::merge(&alarm.stacks, &suppressions, &symbols);
+    let sites = Sites::of_alarm(&alarm, &rules, &suppressions, &symbols);
     let blame = Blame::assign(&alarm, &sites, &rules, (&suppressions, &guard), &symbols);
     let found = violation(&guard, &alarm, &blame, || None);
     [vec![found.warm_up], found.notes, found.help]

@@ -52,6 +52,7 @@ fn position(frame: &Frame) -> String {
         (Some(library), Some(file), Some(line)) => {
             printable(format_args!("{library}'s {}:{line}", file.display()))
         }
+        (_, None, _) if let Some(framework) = frame.pooling_framework() => framework.to_owned(),
         (Some(library), None, _) if !frame.function.starts_with(library) => {
             printable(format_args!("{library}'s {frame}"))
         }

@@ -95,9 +95,10 @@ impl Feed<'_> {
         else {
             return;
         };
-        let live = || state.cell.drain().map_or(0, |it| it.judge.live_blocks());
+        let mut live = || state.cell.drain().map_or(0, |it| it.judge.live_blocks());
+        let start = (block.place.is_from_driver()).then(|| steps.finder.use_device(&mut live));
         let boundary = (steps.finder).allocating((block.stack, block.size), take_launch(), live);
-        if let Some(boundary) = boundary {
+        if let Some(boundary) = start.flatten().or(boundary) {
             self.cross(boundary);
         }
     }

@@ -39,10 +39,17 @@ pub(super) fn survey(guard: &LiveGuard) {
     let State {
         cell,
         notices_shown,
+        unmarked,
         ..
     } = &mut *feed.state;
     let Some(session) = cell.drain() else { return };
-    if session.watched.is_empty() && session.judge.judged_steps() > 0 {
+    let rules = &guard.settings.rules;
+    // A guard that finds its own steps finds none while it watches nothing, so only its end can tell.
+    let has_run = match rules.finds_steps {
+        true => unmarked.is_none() && !rules.is_injected,
+        false => session.judge.judged_steps() > 0,
+    };
+    if session.watched.is_empty() && has_run {
         let cause = match cuda::loaded() {
             None => "there is no CUDA driver",
             Some(driver) if !driver.is_in_use() => "the program has not used CUDA",

@@ -9,7 +9,7 @@ use super::survey::survey;
 use super::{keepers, out_of_memory, start, verdict};
 use crate::config::{self, ConfigError, Options};
 use crate::engine::Work;
-use crate::model::{Reading, Role, Rule, Size, Source, StepId, Threads, size};
+use crate::model::{Reading, Role, Rule, Size, StepId, Threads, size};
 use crate::runtime::guard::source::ForGuard;
 use crate::runtime::guard::unmarked::{self, Reader, Unmarked};
 use crate::runtime::guard::{FoundSteps, LiveGuard, polling};
@@ -202,9 +202,7 @@ impl<'a> Ticker<'a> {
             let samples = between.extras.take().unwrap_or_default();
             readings.extend({ samples }.samples.readings(&totals));
         }
-        if !readings.is_empty() {
-            feed.update_watched();
-        }
+        feed.update_watched();
         if let Some(steps) = &mut feed.state.unmarked {
             if !devices.is_empty() {
                 steps.devices = devices;
@@ -221,12 +219,10 @@ impl<'a> Ticker<'a> {
         let totals = gauges + heap_sums::sums().map_or(Size::ZERO, |it| size(it.small));
         let has_risen = totals > self.highest;
         self.highest = self.highest.max(totals);
-        // Launches show a CUDA program's work. Its processor time would add that of Python's shutdown.
-        let is_driver = |it: &Source| matches!(it, Source::Driver { .. });
-        let sees_launches = self.guard.drained(|it| it.watched.iter().any(is_driver));
-        let is_busy = self.time_used >= before + LEAST_WORK && sees_launches == Some(false);
-        match has_risen || is_busy {
-            true => Work::OnHost,
+        let watches_any = self.guard.drained(|it| !it.watched.is_empty()) == Some(true);
+        match self.time_used >= before + LEAST_WORK && watches_any {
+            _ if has_risen => Work::Total,
+            true => Work::Processor,
             false => Work::None,
         }
     }

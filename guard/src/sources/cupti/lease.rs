@@ -111,7 +111,7 @@ impl Lease {
     }
 
     /// Starts or stops watching events, as their pace asks. Call it when a step ends, after [`Self::check`].
-    pub fn pace_events(&self) {
+    pub fn pace_events(&self, has_made_calls: bool) {
         let Ok(mut leases) = LEASES.try_lock() else {
             return;
         };
@@ -119,7 +119,8 @@ impl Lease {
             return;
         };
         let earlier = std::mem::replace(last, Instant::now());
-        if let Some(is_on) = pace.step_ended(*last - earlier, observe::KNOWN.owners.take_events()) {
+        let time = has_made_calls.then(|| *last - earlier);
+        if let Some(is_on) = pace.step_ended(time, observe::KNOWN.owners.take_events()) {
             leases.watch_events(is_on, callers::company());
         }
     }

@@ -70,7 +70,7 @@ impl DriverCalls {
         self.has_unchecked_steps.store(false, Relaxed);
         let fall_back = |why: &Unwatched| Counters::new(self.driver, Some(why.to_string()));
         match self.lease.check() {
-            Ok(()) => self.lease.pace_events(),
+            Ok(()) => self.lease.pace_events(self.quiet_steps.load(Relaxed) == 0),
             Err(why) => return self.fallback.set(fall_back(why)).is_ok(),
         }
         false

@@ -44,13 +44,14 @@ impl Pace {
     }
 
     /// Takes a step that lasted for `time`, and says whether events are now to be watched, if that has changed.
-    pub fn step_ended(&mut self, time: Duration, (made, live): (u64, u64)) -> Option<bool> {
+    /// A step that made no driver call has no time, since a program that is mostly idle must not be slower for that.
+    pub fn step_ended(&mut self, time: Option<Duration>, (made, live): (u64, u64)) -> Option<bool> {
         let Some(stretch) = &mut self.stretch else {
             self.paused_steps = (self.paused_steps + 1) % PAUSE;
             self.stretch = (self.paused_steps == 0).then(Stretch::default);
             return self.stretch.is_some().then_some(true);
         };
-        let earned = time.as_secs_f64() * EVENTS_A_SECOND;
+        let earned = time?.as_secs_f64() * EVENTS_A_SECOND;
         self.credit = (self.credit + earned - made as f64).clamp(0.0, MOST_CREDIT);
         stretch.steps += 1;
         if live > stretch.most_live {
@@ -75,7 +76,7 @@ mod tests {
             live = if is_on { live + kept(step) } else { 0 };
             let events = (if is_on { made } else { 0 }, live);
             is_on = pace
-                .step_ended(Duration::from_millis(2), events)
+                .step_ended(Some(Duration::from_millis(2)), events)
                 .unwrap_or(is_on);
             was_on
         };
