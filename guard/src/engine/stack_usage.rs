@@ -125,6 +125,18 @@ impl Growth {
         self.even.saturating_add(self.uneven)
     }
 
+    /// The optimiser may give a short loop's passes a stack each. Two that take turns then seem even by themselves,
+    /// though one adds a prompt and the other a token.
+    fn merge(&mut self, other: Self) {
+        let gain = self.latest_gain.get();
+        let lead = self.largest.get().abs_diff(other.largest.get());
+        let take_turns = self.is_even() && other.is_even() && other.latest_gain.get() == gain;
+        *self = std::cmp::max_by_key(*self, other, Self::gains);
+        if take_turns && !lead.saturating_mul(2).is_multiple_of(gain) {
+            self.uneven = self.gains();
+        }
+    }
+
     /// Whether it has always gained the same, but for its first block and one prompt.
     pub fn is_even(self) -> bool {
         self.uneven <= 4 && self.even > self.uneven
@@ -315,7 +327,7 @@ impl StackUsage {
             self.rising_since = other.rising_since;
             self.last_size = other.last_size;
         }
-        self.growth = std::cmp::max_by_key(self.growth, other.growth, Growth::gains);
+        self.growth.merge(other.growth);
         self.live += other.live;
         self.baseline += other.baseline;
         self.settled += other.settled;
@@ -337,6 +349,25 @@ impl StackUsage {
         self.size_recurs |= other.size_recurs;
         if let Some(survivors) = &other.survivors {
             self.survivors.get_or_insert_default().merge(survivors);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_stacks_that_take_turns_grow_evenly_only_if_each_adds_the_same() {
+        let growth = |first: u64| {
+            let mut growth = Growth::default();
+            (0..20).for_each(|turn| growth.note(Size::kib(first + 10 * turn)));
+            growth
+        };
+        for (lead, is_even) in [(0, true), (5, true), (10, true), (2, false), (8, false)] {
+            let mut both = growth(100);
+            both.merge(growth(100 + lead));
+            assert_eq!(both.is_even(), is_even, "{lead}");
         }
     }
 }

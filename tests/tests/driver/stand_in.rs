@@ -50,6 +50,8 @@ pub fn passes(variables: &[(&str, &str)], body: impl FnOnce()) -> Ran {
 
 /// A function of the stand-in CUPTI, or of the driver that it links.
 pub unsafe fn function<F: Copy>(name: &str) -> F {
+    // SAFETY: the stand-ins run no code as they load.
     let library = Box::leak(Box::new(unsafe { Library::new(cupti_file()) }.unwrap()));
+    // SAFETY: the caller names the function's type.
     *unsafe { library.get(name) }.unwrap()
 }
