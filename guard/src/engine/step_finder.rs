@@ -30,6 +30,12 @@ const TICKS_OF_TIDYING: u32 = 25;
 /// Steps that have become this many times as long belong to other work.
 const LONGER_STEPS: u64 = 4;
 
+/// Other work may be the program's ending until it is this part of the work before it.
+const WORK_FOR_AN_ENDING: u64 = 4;
+
+/// Work that has kept fewer than one block in this many is no loading of a model, whatever follows it.
+const BLOCKS_FOR_EACH_LEAKED: u64 = 10;
+
 /// No more steps than this are made up for at once.
 const MOST_PUT_OFF: u32 = 64;
 
@@ -64,6 +70,8 @@ pub(crate) struct StepFinder {
     /// How many loops have begun, and how many stacks have repeated since the latest did.
     loops: u32,
     length: u32,
+    /// Those among them that repeated in an earlier loop too.
+    rejoined: u32,
     /// The repeated allocations of this step.
     repeats: u32,
     put_off: u32,
@@ -95,7 +103,12 @@ struct Newcomer {
 struct Stretch {
     steps: u64,
     live_at_start: u64,
+    /// The most blocks that were live at the end of a step.
+    most_live: u64,
     allocations: u64,
+    /// Their number at the end of the latest step, and at the start of the latest loop.
+    allocations_at_step: u64,
+    allocations_at_loop: u64,
     /// Those that came after some computation.
     after_computing: u64,
     /// Whether it had kept much of what it took, at its latest step that allocated.
@@ -133,6 +146,18 @@ impl Stretch {
         steps >= LEAST_STEPS
             && self.ticks < steps / 2
             && now > LONGER_STEPS as f64 * length(allocations, steps)
+    }
+
+    /// Whether the program has lately left its main loop for other work that gains nothing, such as saving a model.
+    /// Steps of that would make a leak seem to have stopped. `rejoined` of the earlier stacks are still in use.
+    fn may_be_finishing(&self, rejoined: u32, live: u64) -> bool {
+        let work = self.allocations_at_step;
+        self.steps >= LEAST_STEPS
+            && live <= self.most_live
+            && u64::from(rejoined) * 2 < work / self.steps
+            && (self.allocations - self.allocations_at_loop) * WORK_FOR_AN_ENDING
+                < self.allocations_at_loop
+            && self.most_live.saturating_sub(self.live_at_start) * BLOCKS_FOR_EACH_LEAKED < work
     }
 
     fn has_only_loaded(&self) -> bool {
@@ -195,11 +220,13 @@ impl StepFinder {
         let first_pass = self.newcomers.drain(older..).next();
         let first_pass = first_pass.filter(|it| it.age == age);
         if first_pass.is_some() {
-            (self.loops, self.length) = (self.loops + 1, 0);
+            (self.loops, self.length, self.rejoined) = (self.loops + 1, 0, 0);
+            self.stretch.allocations_at_loop = self.stretch.allocations;
             self.newcomers.clear();
         }
         let last_loop = std::mem::replace(&mut self.stacks[index].repeated_in, self.loops + 1);
         self.length += u32::from(last_loop != self.loops + 1);
+        self.rejoined += u32::from((1..=self.loops).contains(&last_loop));
         let may_be_set_up = self.stretch.has_kept_much || self.stretch.steps < LEAST_STEPS;
         if first_pass.is_some_and(|it| live >= it.live) && may_be_set_up {
             return Some(self.end_set_up(live));
@@ -213,6 +240,11 @@ impl StepFinder {
             return None;
         }
         self.repeats = 0;
+        if self.stretch.may_be_finishing(self.rejoined, live) {
+            // These allocations make no step longer.
+            self.stretch.checked.0 += u64::from(self.length);
+            return None;
+        }
         if live < self.ends[0].min(self.ends[1]) {
             (self.ends, self.put_off) = ([live; 2], MOST_PUT_OFF.min(self.put_off + 1));
             return None;
@@ -285,6 +317,8 @@ impl StepFinder {
 
     fn end_step(&mut self, live: u64) -> Boundary {
         self.ends = [self.ends[1], live];
+        self.stretch.allocations_at_step = self.stretch.allocations;
+        self.stretch.most_live = self.stretch.most_live.max(live);
         let steps = 1 + std::mem::take(&mut self.put_off);
         self.stretch.steps += u64::from(steps);
         Boundary::Steps(steps)
@@ -386,6 +420,23 @@ mod tests {
         (0..2000).for_each(|_| run.borrow(1));
         (0..6000).for_each(|call| run.borrow(2 + call % 60));
         assert!((75..100).contains(&run.steps), "{}", run.steps);
+    }
+
+    #[test]
+    fn other_work_at_the_end_makes_steps_only_if_it_is_long_or_keeps_its_blocks() {
+        for (passes, keeps, steps) in [
+            (500, false, 97..101),
+            (500, true, 590..600),
+            (2000, false, 590..600),
+        ] {
+            let mut run = Run::default();
+            (0..6000).for_each(|call| run.borrow(2 + call % 60));
+            for _ in 0..passes {
+                run.keep(1);
+                run.live -= u64::from(!keeps);
+            }
+            assert!(steps.contains(&run.steps), "{}", run.steps);
+        }
     }
 
     #[test]

@@ -19,8 +19,8 @@ impl NoticeKind {
 pub(crate) fn no_steady_step(name: &str, judge: &Judge) -> Notice {
     if judge.rules().finds_steps {
         return NoticeKind::NoSteadyStep.saying(format!(
-            "`{name}` judged nothing: after its set-up, the program did too little work to tell a leak from \
-             that. Have it repeat its work at least 20 times"
+            "`{name}` judged nothing: the program did too little work after its set-up. Have it repeat \
+             its work for a second or more, and at least 20 times"
         ));
     }
     let ran = plural(judge.ended_steps(), "step");

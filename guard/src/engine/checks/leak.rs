@@ -134,7 +134,9 @@ impl Checker for Leak {
         rules: &Rules,
     ) -> Option<Cause> {
         let least = rules.large(statistics.place);
-        let of_total = self.total.as_ref().map(|it| it.verdict(span, least));
+        // Many found steps may pass between two readings, so the total has not stood still since the last.
+        let known = |it: &Level| it.read_in().filter(|_| rules.finds_steps).unwrap_or(span);
+        let of_total = self.total.as_ref().map(|it| it.verdict(known(it), least));
         let is_worth_a_look = match of_total {
             Some(verdict) => verdict != Verdict::Healthy,
             None => {

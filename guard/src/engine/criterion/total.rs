@@ -48,6 +48,8 @@ impl Arena {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Level {
     readings: Total,
+    /// The span at the latest reading.
+    read_in: Option<Span>,
     used: Size,
     allowed: Size,
     /// The part of `allowed` that the latest step added.
@@ -63,13 +65,17 @@ impl Level {
         self.allowed -= self.just_allowed.min(self.used - reading.used);
         self.just_allowed = reading.allowed.min(reading.used - self.used);
         self.allowed += self.just_allowed;
-        self.used = reading.used;
+        (self.used, self.read_in) = (reading.used, Some(span));
         self.rises_in_waves = reading.place.layer == Layer::PoolReserve;
         if matches!(reading.place.layer, Layer::Malloc | Layer::Remainder) {
             self.arena.read(span.steps(), self.used - self.allowed);
         }
         self.readings
             .read(span.steps(), (self.used - self.allowed).get());
+    }
+
+    pub fn read_in(&self) -> Option<Span> {
+        self.read_in
     }
 
     pub fn verdict(&self, span: Span, least: Size) -> Verdict {

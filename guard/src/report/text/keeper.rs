@@ -82,7 +82,7 @@ impl Keeper {
         };
         // The newest blocks are nearly always in use elsewhere too, which is not worth a word.
         match shared.get() > all.get() / 4 {
-            true => format!("it holds {all}{from}; something else also leads to {shared}"),
+            true => format!("it holds {all}{from}; {shared} of that is also held elsewhere"),
             false => format!("it holds {all}{from}"),
         }
     }

@@ -8,7 +8,7 @@ use super::{
     Emphasis, MOST_SITES, Palette, Styled, annotation, backtrace, coverage, further_sites, plural,
     printable,
 };
-use crate::model::{Check, Frame};
+use crate::model::{Check, Frame, Layer};
 use crate::report::{Site, Violation};
 
 impl Display for Styled<'_, Violation> {
@@ -84,7 +84,9 @@ impl Display for Styled<'_, Violation> {
         }
         f.write_str(&coverage(&violation.watched, violation.threads, palette))?;
         let was_searched = violation.was_searched || !violation.keepers.is_empty();
-        if violation.may_have_keepers() && !was_searched && !violation.is_of_one_growing_block() {
+        // The help for small blocks says the same.
+        let is_needless = was_searched || violation.place.layer == Layer::SmallBlocks;
+        if violation.may_have_keepers() && !is_needless && !violation.is_of_one_growing_block() {
             write!(f, "\n{} {HOW_TO_ASK}", palette.strong("keepers:"))?;
         }
         Ok(())

@@ -2,6 +2,7 @@
 //! guard, and are for `gpu-guard run`.
 
 use std::collections::VecDeque;
+use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
@@ -71,6 +72,28 @@ fn with_slow_tidying() {
     compute(Duration::from_millis(100));
 }
 
+/// It ends with many passes that are little work, as when a model is saved.
+fn with_a_last_small_loop() {
+    let mut server = Server::default();
+    for _ in 0..REQUESTS {
+        server.request();
+        // Each of these is a stack of its own.
+        let _layers = [
+            Block::new(KEPT),
+            Block::new(KEPT),
+            Block::new(KEPT),
+            Block::new(KEPT),
+        ];
+        let _gradients = [
+            Block::new(KEPT),
+            Block::new(KEPT),
+            Block::new(KEPT),
+            Block::new(KEPT),
+        ];
+    }
+    (0..2 * REQUESTS).for_each(|_| drop(Block::new(64 << 10)));
+}
+
 /// It allocates only while it fills a cache, which has no bound if it leaks.
 fn computing() {
     let mut cache = Vec::new();
@@ -83,9 +106,17 @@ fn computing() {
 }
 
 fn on_threads() {
-    thread::scope(|scope| {
-        (0..4).for_each(|_| _ = scope.spawn(|| std::mem::forget(Server::serve(REQUESTS))))
-    });
+    // If the threads took turns, their queues would fill one after another, as a slow leak does.
+    let all_are_full = Barrier::new(4);
+    let serve = || {
+        let mut server = Server::default();
+        for request in 0..REQUESTS {
+            server.request();
+            (request == 5).then(|| all_are_full.wait());
+        }
+        std::mem::forget(server);
+    };
+    thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(serve)));
 }
 
 fn with_a_bounded_cache() {
@@ -139,6 +170,7 @@ pub fn shape(name: &str) -> Option<fn()> {
         "load_and_requests" => || drop((load(), Server::serve(30))),
         "idle_gaps" => with_idle_gaps,
         "slow_tidying" => with_slow_tidying,
+        "last_small_loop" => with_a_last_small_loop,
         "computing" => computing,
         "requests_on_threads" => on_threads,
         "bounded_cache" => with_a_bounded_cache,
