@@ -2,7 +2,7 @@
 
 use burn_autodiff::Autodiff;
 use burn_autodiff::checkpoint::strategy::CheckpointStrategy;
-use burn_backend::{Backend, DeviceOps, FloatDType, Shape};
+use burn_backend::{Backend, DeviceOps, FloatDType, Shape, StreamId};
 use burn_cubecl::{BoolElement, CubeBackend, CubeRuntime, FloatElement, IntElement};
 use burn_fusion::{Fusion, FusionBackend};
 
@@ -20,9 +20,9 @@ impl<B: Pool> PooledBackend for B {}
 
 /// The crate does not export this, so it is free to change.
 pub trait Pool: Backend {
-    /// The bytes in use in this thread's pool, once the thread's queued work has reached it. It does
+    /// The bytes in use in a stream's pool, once this thread's queued work has been run. It does
     /// not wait for the GPU.
-    fn bytes_in_use(device: &Self::Device) -> Option<u64>;
+    fn bytes_in_use(device: &Self::Device, stream: StreamId) -> Option<u64>;
 }
 
 impl<R, F, I, BT> Pool for CubeBackend<R, F, I, BT>
@@ -33,23 +33,22 @@ where
     BT: BoolElement,
 {
     // The client's own `flush` would take the device's errors, which are the program's to see.
-    fn bytes_in_use(device: &Self::Device) -> Option<u64> {
-        Some(R::client(device).memory_usage().ok()?.bytes_in_use)
+    fn bytes_in_use(device: &Self::Device, stream: StreamId) -> Option<u64> {
+        let usage = stream.executes(|| R::client(device).memory_usage());
+        Some(usage.ok()?.bytes_in_use)
     }
 }
 
 impl<B: Pool + FusionBackend> Pool for Fusion<B> {
-    fn bytes_in_use(device: &Self::Device) -> Option<u64> {
+    fn bytes_in_use(device: &Self::Device, stream: StreamId) -> Option<u64> {
         let owned = device.clone();
-        let stream = burn_backend::StreamId::current();
-        let read = move || stream.executes(|| B::bytes_in_use(&owned));
-        burn_fusion::get_client::<B>(device).sync(read)
+        burn_fusion::get_client::<B>(device).sync(move || B::bytes_in_use(&owned, stream))
     }
 }
 
 impl<B: Pool, C: CheckpointStrategy> Pool for Autodiff<B, C> {
-    fn bytes_in_use(device: &Self::Device) -> Option<u64> {
-        B::bytes_in_use(device)
+    fn bytes_in_use(device: &Self::Device, stream: StreamId) -> Option<u64> {
+        B::bytes_in_use(device, stream)
     }
 }
 
@@ -69,10 +68,11 @@ pub fn watch<B: PooledBackend>(device: &B::Device) -> Watch {
 
 /// Like [`watch()`], but returns an error if the guard would be blind.
 pub fn try_watch<B: PooledBackend>(device: &B::Device) -> Result<Watch, Error> {
-    let owned = device.clone();
+    // Each thread has a stream, with a pool of its own.
+    let (owned, stream) = (device.clone(), StreamId::current());
     Watch::__start(
         "burn's pool",
-        move || B::bytes_in_use(&owned),
+        move || B::bytes_in_use(&owned, stream),
         |floats| B::float_empty(Shape::new([floats]), device, FloatDType::F32),
     )
 }

@@ -1,7 +1,7 @@
 //! The gauge of a pool, whichever version of burn it belongs to.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use gpu_guard::{Hook, Tracker};
 
@@ -51,22 +51,60 @@ impl Watch {
         }
         drop(tensor);
 
-        // A reading waits for burn's threads, so it is also the flush, which guards call just before they
-        // read a gauge. If the device fails, the figure stands, and the program meets the error itself.
-        let reading = Arc::new(AtomicU64::new(before));
-        let newest = reading.clone();
-        let flush = move || _ = bytes_in_use().inspect(|&bytes| reading.store(bytes, Relaxed));
+        let pool = Arc::new(Pool {
+            bytes_in_use,
+            latest: before.into(),
+            is_fresh: false.into(),
+        });
+        let flushed = pool.clone();
         let _hooks = Some([
-            gpu_guard::flush(flush),
-            gpu_guard::gauge(name, move || newest.load(Relaxed)),
+            gpu_guard::flush(move || flushed.flush()),
+            gpu_guard::gauge(name, move || pool.total()),
         ]);
         Ok(Self { _hooks })
+    }
+}
+
+/// A reading waits for burn's threads, so it is also the flush, and serves the gauge if that comes next.
+struct Pool<Read> {
+    bytes_in_use: Read,
+    latest: AtomicU64,
+    is_fresh: AtomicBool,
+}
+
+impl<Read: Fn() -> Option<u64>> Pool<Read> {
+    fn flush(&self) {
+        self.read();
+        self.is_fresh.store(true, Relaxed);
+    }
+
+    /// A guard on another thread calls no flush, and nor does one with no marked loop.
+    fn total(&self) -> u64 {
+        if !self.is_fresh.swap(false, Relaxed) {
+            self.read();
+        }
+        self.latest.load(Relaxed)
+    }
+
+    /// If the device fails, the figure stands, and the program meets the error itself.
+    fn read(&self) {
+        (self.bytes_in_use)().inspect(|&bytes| self.latest.store(bytes, Relaxed));
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[gpu_guard::guarded_test]
+    fn a_guard_on_another_thread_sees_the_pool_grow() {
+        static IN_USE: AtomicU64 = AtomicU64::new(0);
+        let grow = |_| IN_USE.fetch_add(1 << 20, Relaxed);
+        let _watch = Watch::__start("pool", || Some(IN_USE.load(Relaxed)), grow).unwrap();
+        let run = move || support::judge(gpu_guard::Rule::NoLeak, 50, |_| _ = grow(0));
+        let report = std::thread::spawn(run).join().unwrap();
+        assert_eq!(report.violations.len(), 1, "{report}");
+    }
 
     #[test]
     fn a_pool_that_does_not_show_the_probe_is_an_error() {

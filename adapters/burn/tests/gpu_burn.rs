@@ -149,3 +149,27 @@ fn a_learner_with_validation_is_silent() {
     assert_eq!(report.steps, 60);
     assert_says(&report, &["the gauge `burn's device pools`"]);
 }
+
+fn train_with_no_marked_loop(keeps: bool) {
+    let device = classifier::device();
+    let _watch = watch!(&device);
+    let (mut trainer, mut losses) = (Trainer::new(BATCH, WIDTH, &device), Vec::new());
+    for _ in 0..100 {
+        trainer.step();
+        losses.push(trainer.loss());
+        losses.retain(|_| keeps);
+    }
+}
+
+#[gpu_guard::no_leak]
+#[test]
+fn training_with_no_marked_loop_is_silent() {
+    train_with_no_marked_loop(false);
+}
+
+#[gpu_guard::no_leak]
+#[test]
+#[should_panic(expected = "burn's device pools")]
+fn a_kept_loss_leaks_with_no_marked_loop() {
+    train_with_no_marked_loop(true);
+}

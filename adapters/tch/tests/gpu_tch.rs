@@ -170,3 +170,26 @@ fn another_cuda_allocator_fails_the_probe() {
         assert_says(&ran.stderr, &["a probe tensor on Cuda(0) went unseen"]);
     }
 }
+
+fn train_with_no_marked_loop(keeps: bool) {
+    let _watch = watch(Device::Cpu);
+    let (mut trainer, mut losses) = (Trainer::new(Device::Cpu, 64, 32), Vec::new());
+    for _ in 0..200 {
+        trainer.step();
+        losses.push(trainer.loss());
+        losses.retain(|_| keeps);
+    }
+}
+
+#[gpu_guard::no_leak]
+#[test]
+fn training_with_no_marked_loop_is_silent() {
+    train_with_no_marked_loop(false);
+}
+
+#[gpu_guard::no_leak]
+#[test]
+#[should_panic(expected = "a second leaks on tch:cpu")]
+fn a_kept_loss_leaks_with_no_marked_loop() {
+    train_with_no_marked_loop(true);
+}

@@ -93,6 +93,8 @@ pub fn try_watch(device: &wgpu::Device) -> Result<Watch, Error> {
 impl Drop for Watch {
     fn drop(&mut self) {
         if let Some((watched, _)) = &self.0 {
+            // With no marked loop, nothing has called the flush.
+            logger::keep_level();
             watched.stop();
             logger::update_level();
         }

@@ -62,7 +62,7 @@ pub(crate) fn keep_level() {
         update_level();
         WARNING.call_once(|| {
             eprintln!(
-                "gpu-guard: `log::set_max_level` hid wgpu's buffers for a step, and has been undone; \
+                "gpu-guard: `log::set_max_level` hid wgpu's buffers for a while, and has been undone; \
                  give the level to `gpu_guard_wgpu::set_logger` instead"
             )
         });

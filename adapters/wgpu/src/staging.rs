@@ -16,6 +16,9 @@ use crate::wgpu;
 /// side of an `allow`.
 const MOST_BOUNDARIES: u64 = 4;
 
+/// The writes that may wait for a submit while no boundary has come, as in a program with no marked loop.
+const MOST_WRITES: usize = 64;
+
 const LABEL: &str = "staging of a write that awaits Queue::submit";
 
 pub(crate) struct Staging {
@@ -62,8 +65,10 @@ impl Staging {
         match event {
             Event::Write => {
                 let now = state.boundaries;
-                let is_overdue =
-                    |write: &mut Write| now - write.boundaries_before >= MOST_BOUNDARIES;
+                let are_many = now == 0 && state.waiting.len() >= MOST_WRITES;
+                let is_overdue = |write: &mut Write| {
+                    are_many || now - write.boundaries_before >= MOST_BOUNDARIES
+                };
                 if let Some(write) = state.waiting.pop_front_if(is_overdue) {
                     self.tracker.allocated_with_label(
                         state.reported,

@@ -280,3 +280,39 @@ fn threads_that_upload_and_allocate_at_once_are_silent_and_one_that_keeps_is_bla
     assert!(!IS_EXACT || (2400..4800).contains(&kib), "{kib} KiB");
     assert_blames(&report.violations[0], "thread");
 }
+
+/// Draws frames, and with `keeps` holds on to a buffer from each.
+fn draw_with_no_marked_loop(keeps: bool) {
+    let (device, queue) = open();
+    let _watch = watch(&device);
+    let (scene, mut kept) = (Scene::new(&device, &queue), Vec::new());
+    let target = device.create_texture(&target(64));
+    for frame in 0..200 {
+        scene.frame(frame, &target);
+        kept.push(device.create_buffer(&storage("history", 16 * KIB)));
+        kept.retain(|_| keeps);
+    }
+}
+
+#[gpu_guard::no_leak]
+#[test]
+fn frames_with_no_marked_loop_are_silent() {
+    draw_with_no_marked_loop(false);
+}
+
+#[gpu_guard::no_leak]
+#[test]
+#[should_panic(expected = "a second leaks on wgpu:0")]
+fn kept_buffers_leak_with_no_marked_loop() {
+    draw_with_no_marked_loop(true);
+}
+
+#[gpu_guard::no_leak]
+#[test]
+#[should_panic(expected = "awaits Queue::submit")]
+fn staging_that_is_never_submitted_leaks_with_no_marked_loop() {
+    let (device, queue) = open();
+    let _watch = watch(&device);
+    let (buffer, data) = (device.create_buffer(&storage("", MIB)), vec![1; 64 * KIB]);
+    (0..300).for_each(|_| queue.write_buffer(&buffer, 0, &data));
+}
