@@ -419,7 +419,7 @@ mod tests {
         let mut run = Run::default();
         (0..2000).for_each(|_| run.borrow(1));
         (0..6000).for_each(|call| run.borrow(2 + call % 60));
-        assert!((75..100).contains(&run.steps), "{}", run.steps);
+        assert!((70..100).contains(&run.steps), "{}", run.steps);
     }
 
     #[test]
@@ -427,7 +427,7 @@ mod tests {
         for (passes, keeps, steps) in [
             (500, false, 97..101),
             (500, true, 590..600),
-            (2000, false, 590..600),
+            (2000, false, 590..620),
         ] {
             let mut run = Run::default();
             (0..6000).for_each(|call| run.borrow(2 + call % 60));

@@ -47,7 +47,7 @@ test! {
 test! {
     #[test]
     fn loading_idling_and_tidying_mislead_in_neither_direction() {
-        for shape in ["load_and_requests", "idle_gaps", "slow_tidying", "last_small_loop"] {
+        for shape in ["load_and_requests", "replay_buffer", "idle_gaps", "slow_tidying", "last_small_loop"] {
             assert_judged_rightly(shape);
         }
         // A CUDA program shows its work by launching kernels.

@@ -46,15 +46,6 @@ fn is_cache_in_gauge(inputs: &Inputs, gain: &Evidence) -> bool {
     inputs.rules.threshold.is_none() && frameworks::facts().any(covers)
 }
 
-/// Whether a site's few blocks may be the temporaries of threads that wait for a processor while others make the steps.
-fn may_be_in_use(inputs: &Inputs, site: &SiteShare, gain: &Evidence) -> bool {
-    const FEW: u64 = 4;
-    let survivors = site.usage.survivors.as_ref();
-    inputs.rules.finds_steps
-        && !matches!(gain.shape, Shape::VecDoubles | Shape::BlockSwells)
-        && survivors.is_some_and(|it| it.blocks() <= FEW && !it.frees_none())
-}
-
 /// Judges each site over `span`. A counter or a gauge has no sites, and comes with its verdict.
 pub(super) fn blame(inputs: &Inputs, span: Span, of_total: Option<Verdict>) -> Blame {
     let (mut sites, mut doubts, mut total) = (inputs.sites.all.clone(), Vec::new(), None);
@@ -95,10 +86,7 @@ pub(super) fn blame(inputs: &Inputs, span: Span, of_total: Option<Verdict>) -> B
                 (site.share, site.blocks, site.leak) = (gain.bytes.into(), gain.blocks, Some(gain))
             }
             Some(Verdict::InDoubt(doubt, gain))
-                if site.suppression.is_none()
-                    && !may_be_a_cache
-                    && !site.is_temporary
-                    && !may_be_in_use(inputs, site, &gain) =>
+                if site.suppression.is_none() && !may_be_a_cache && !site.is_temporary =>
             {
                 doubts.push((doubt, gain, site.frames.clone()))
             }

@@ -2,7 +2,6 @@
 //! guard, and are for `gpu-guard run`.
 
 use std::collections::VecDeque;
-use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
@@ -106,17 +105,20 @@ fn computing() {
 }
 
 fn on_threads() {
-    // If the threads took turns, their queues would fill one after another, as a slow leak does.
-    let all_are_full = Barrier::new(4);
-    let serve = || {
-        let mut server = Server::default();
-        for request in 0..REQUESTS {
-            server.request();
-            (request == 5).then(|| all_are_full.wait());
-        }
-        std::mem::forget(server);
-    };
+    let serve = || std::mem::forget(Server::serve(REQUESTS).leaked);
     thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(serve)));
+}
+
+/// Its buffer fills in the set-up. The rest of the run replaces those blocks, each a while after it is dropped.
+fn with_a_replay_buffer() {
+    let (mut server, mut buffer) = (Server::default(), VecDeque::new());
+    for pass in 0..300 + REQUESTS {
+        if pass >= 300 {
+            buffer.pop_front();
+            server.request();
+        }
+        buffer.push_back(Block::new(KEPT));
+    }
 }
 
 fn with_a_bounded_cache() {
@@ -173,6 +175,7 @@ pub fn shape(name: &str) -> Option<fn()> {
         "last_small_loop" => with_a_last_small_loop,
         "computing" => computing,
         "requests_on_threads" => on_threads,
+        "replay_buffer" => with_a_replay_buffer,
         "bounded_cache" => with_a_bounded_cache,
         "late_gauge" => with_a_gauge,
         "marked_loop" => with_a_marked_loop,
