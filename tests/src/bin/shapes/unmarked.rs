@@ -49,9 +49,13 @@ fn load() -> Vec<Block> {
     (0..1500).map(weight).collect()
 }
 
-fn compute(time: Duration) {
-    let start = Instant::now();
-    while start.elapsed() < time {}
+/// It takes longer on a busy machine, as real work does: a pause of the thread counts for little.
+fn compute(mut time: Duration) {
+    let mut last = Instant::now();
+    while !time.is_zero() {
+        let before = std::mem::replace(&mut last, Instant::now());
+        time = time.saturating_sub((last - before).min(Duration::from_micros(50)));
+    }
 }
 
 fn with_idle_gaps() {
