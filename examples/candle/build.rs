@@ -13,7 +13,7 @@ fn main() -> io::Result<()> {
         let file = file?;
         let text = fs::read_to_string(file.path())?;
         let is_mark = |line: &str| MARKS.iter().any(|it| line.trim().starts_with(it));
-        let lines = text.lines().map(|it| if is_mark(it) { "" } else { it });
+        let lines = text.lines().map(|it| if is_mark(it) { "//" } else { it });
         let target = copy.join("workloads").join(file.file_name());
         fs::write(target, Vec::from_iter(lines).join("\n"))?;
     }

@@ -22,7 +22,7 @@ mod suspect;
 
 pub(crate) use adaptive::AdaptiveWatch;
 pub(crate) use alarm::{Alarm, Cause, Severity};
-pub(crate) use criterion::{Doubt, Evidence, RECENT_STEPS, Shape, Verdict};
+pub(crate) use criterion::{Doubt, Evidence, RECENT_STEPS, Shape, Survivors, Verdict};
 pub(crate) use judge::Judge;
 pub(crate) use schedule::Span;
 pub(crate) use stack_usage::{FirstFew, Footprint, StackUsage};

@@ -27,6 +27,10 @@ const BLOCKS_OF_A_SIZE: u64 = 8;
 /// After a tick that gave blocks back, this many with work must pass before one is a step.
 const TICKS_OF_TIDYING: u32 = 25;
 
+/// The same once most of what the run has gained is given back, where processor time counts as work.
+/// Closing a Vulkan device can take seconds of that.
+const TICKS_OF_SHUTTING_DOWN: u32 = 500;
+
 /// Steps that have become this many times as long belong to other work.
 const LONGER_STEPS: u64 = 4;
 
@@ -160,6 +164,14 @@ impl Stretch {
             && self.most_live.saturating_sub(self.live_at_start) * BLOCKS_FOR_EACH_LEAKED < work
     }
 
+    fn ticks_of_tidying(&self, live: u64, has_device: bool) -> u32 {
+        let gained = self.most_live.saturating_sub(self.live_at_start);
+        match !has_device && gained >= LEAST_STEPS && live <= self.most_live - gained / 2 {
+            true => TICKS_OF_SHUTTING_DOWN,
+            false => TICKS_OF_TIDYING,
+        }
+    }
+
     fn has_only_loaded(&self) -> bool {
         self.has_kept_much
             && self.steps >= LEAST_STEPS
@@ -274,12 +286,12 @@ impl StepFinder {
             (ticks.with_allocations, ticks.to_wait) = (ticks.with_allocations + 1, 0);
             self.has_computed |= work == Work::OnDevice;
             if has_fallen || live < self.ends[0].min(self.ends[1]) {
-                ticks.to_wait = TICKS_OF_TIDYING;
+                ticks.to_wait = self.stretch.ticks_of_tidying(live, self.has_device);
             }
             return None;
         }
         if has_fallen {
-            ticks.to_wait = TICKS_OF_TIDYING;
+            ticks.to_wait = self.stretch.ticks_of_tidying(live, self.has_device);
         }
         if work == Work::None || (work == Work::Processor && self.has_device) || has_fallen {
             return None;
@@ -469,6 +481,7 @@ mod tests {
                 allocates.then(|| run.borrow(3));
                 run.ticks(3, Work::Processor);
             }
+            run.ticks(if allocates { 0 } else { 300 }, Work::Processor);
             assert_eq!(run.steps, steps);
         }
     }

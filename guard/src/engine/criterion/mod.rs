@@ -8,6 +8,7 @@
 //! - `floor` treats what an uneven level never gives back as a pile.
 //! - `climb` lets no site pass in silence that ends far above its first half, and is still gaining.
 //!
+//! `swelling` stands in for them where the steps are found.
 //! `turnover` tempers the last three by what the blocks did meanwhile.
 //! The tests judge the whole run. If that shows no leak, they judge its latest steps, for growth that is new.
 
@@ -22,6 +23,7 @@ mod level;
 mod pile;
 mod recent;
 mod survivors;
+mod swelling;
 mod total;
 mod trend;
 mod turnover;
@@ -31,7 +33,8 @@ pub(crate) use evidence::{Doubt, Evidence, Shape, Verdict};
 use history::{History, Periods, Total};
 pub(super) use level::NEGLIGIBLE;
 pub(crate) use recent::RECENT_STEPS;
-pub(super) use survivors::{Kept, Seen, Survivors};
+pub(crate) use survivors::Survivors;
+pub(super) use survivors::{Kept, Seen};
 pub(super) use total::Level;
 pub(super) use trend::SET_UP_STEPS;
 

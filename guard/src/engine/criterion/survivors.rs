@@ -4,6 +4,7 @@ use super::evidence::Verdict;
 use super::extension;
 use super::history::{Falls, History, Periods};
 use super::level::PARTS;
+use super::swelling::Swelling;
 use crate::engine::schedule::Span;
 use crate::model::{Place, SMALL_HEAP_BLOCK, Size};
 
@@ -47,6 +48,7 @@ pub(crate) struct Survivors {
     /// The latest step that changed `live`, and how far that had fallen by the ends of earlier ones.
     changed_in: u64,
     falls: Falls,
+    swelling: Swelling,
     /// The most that was live at a look in mid-run.
     most_looked_at: Size,
     /// All that it has kept, the part that looked like the replacement of old blocks, and the bytes of those.
@@ -78,6 +80,7 @@ impl Survivors {
         self.change_in(step);
         self.history.kept(step, kept.bytes.get(), kept.blocks);
         self.add(kept);
+        (self.swelling).kept(step, kept.bytes.get() / kept.blocks.max(1));
         self.ever_kept += kept.bytes;
         if let Some(replaced) = replaced {
             self.replacing += kept.bytes;
@@ -121,6 +124,7 @@ impl Survivors {
         }
         self.history.merge(&other.history);
         self.add(other.live);
+        self.swelling.merge(other.swelling);
         // The stacks may all have fallen at once.
         self.falls.deepest = self.falls.deepest.saturating_add(other.falls.deepest);
         self.ever_kept += other.ever_kept;
@@ -175,6 +179,12 @@ impl Survivors {
     fn mostly_replaces(&self) -> bool {
         self.replacing > self.ever_kept - self.replacing
             && self.replaced.get() as f64 > SHARE_REPLACED * self.replacing.get() as f64
+    }
+
+    /// The verdict that the size of its blocks gives by itself.
+    pub fn verdict_by_size(&self, span: Span, least: Size) -> Verdict {
+        let verdict = (self.swelling).verdict(self.live.blocks, span.steps(), least.get());
+        verdict.after(span.origin)
     }
 
     /// A gain of less than `least` is healthy, and so is one that mostly took the place of older blocks.

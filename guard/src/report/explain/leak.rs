@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use super::evidence::{GuardInfo, IF_BOUNDED, LOOK_FOR_A_COLLECTION, gauge_of, whereabouts};
 use super::request::Request;
 use super::{generation, objects, remainder};
-use crate::engine::{Doubt, Evidence, Shape, Span, StackUsage, Verdict};
+use crate::engine::{Doubt, Evidence, Shape, Span, StackUsage, Survivors, Verdict};
 use crate::model::frameworks::{self, Fact};
 use crate::model::{
     Frame, Frames, Layer, Memory, Place, SMALL_HEAP_BLOCK, Search, SiteKey, Size, Source, StepId,
@@ -74,11 +74,17 @@ pub(super) fn blame(inputs: &Inputs, span: Span, of_total: Option<Verdict>) -> B
                 least = least.max(most);
             }
         }
+        let verdict = |it: &Survivors| match it.verdict(span, least) {
+            Verdict::Healthy if inputs.rules.finds_steps && !site.is_temporary => {
+                it.verdict_by_size(span, least)
+            }
+            verdict => verdict,
+        };
         match site
             .usage
             .survivors
             .as_ref()
-            .map(|it| generation::excuse(it.verdict(span, least), site, span, inputs))
+            .map(|it| generation::excuse(verdict(it), site, span, inputs))
         {
             Some(Verdict::Leak(gain) | Verdict::InDoubt(_, gain))
                 if is_log_at(inputs, site, &gain) || (inputs.is_librarys)(site) => {}

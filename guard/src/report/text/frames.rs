@@ -27,7 +27,8 @@ pub(crate) fn backtrace(f: &mut impl fmt::Write, frames: &[Frame]) -> fmt::Resul
         let library = frame.library.as_deref().unwrap_or("your code");
         // An offset in a library that the user has not built tells nothing.
         let is_offset = frame.function.contains("+0x") && library != Frame::UNKNOWN_CODE;
-        let is_telling = frame.is_users() || (!any_users && library != "std" && !is_offset);
+        let is_telling =
+            frame.is_users() || (!any_users && !["std", "python"].contains(&library) && !is_offset);
         if full || (is_telling && shown.len() < MOST_FRAMES) {
             shown.push(frame);
         } else if let Some((_, count)) = folded.iter_mut().find(|(name, _)| *name == library) {

@@ -136,7 +136,7 @@ fn with_a_bounded_cache() {
 fn with_a_gauge() {
     static IN_USE: AtomicU64 = AtomicU64::new(0);
     let _gauge = gpu_guard::gauge("pool", || IN_USE.load(Relaxed));
-    for _ in 0..500 {
+    for _ in 0..2500 {
         Block::new(KEPT);
         IN_USE.fetch_add(if is_given("leak") { 1 << 20 } else { 0 }, Relaxed);
         sleep(Duration::from_millis(1));
