@@ -74,7 +74,7 @@ test! {
     #[test]
     fn run_judges_child_processes_and_passes_on_arguments_and_streams() {
         let family = "$0 few_requests device; $0 requests device; cd /; $0 requests leak device; true";
-        assert_ends(&mut script(family), 1, &[&LEAK[..], &["in 1 of 2 processes"]].concat());
+        assert_ends(&mut script(family), 1, &["a second leaks on cuda:0", "shapes/memory.rs:", "in 1 of 2 processes"]);
         let mut command = script(r#"cat; printf '%s|' "$@"; echo oops >&2; $0 requests device"#);
         let mut child = spawn(command.args(["--html", "a b", ""]));
         child.stdin.take().unwrap().write_all(b"input\n").unwrap();

@@ -137,12 +137,16 @@ impl Ledger {
                 .find(|it| size.is_none_or(|size| is_about(*it.1, size)))
                 .map(|it| *it.0)
         };
-        // If two threads' blocks were taken for each other, the size keeps at least the total right.
+        // Threads can confuse sizes, but a buffer that is held is never freed. A texture's handle is only a guess.
+        let none = BTreeMap::new();
+        let may_be_freed = match name.kind {
+            Kind::Buffer => &none,
+            Kind::Texture => &*held,
+        };
         let likeliest =
-            [size, None].map(|size| [&*let_go, unknown, held].map(|blocks| (blocks, size)));
-        let serial = likeliest
-            .into_iter()
-            .flatten()
+            [size, None].map(|size| [&*let_go, unknown, may_be_freed].map(|blocks| (blocks, size)));
+        let last_resort = [(&*held, size), (held, None)];
+        let serial = (likeliest.into_iter().flatten().chain(last_resort))
             .find_map(newest)
             .unwrap_or_default();
         let freed = let_go
@@ -172,6 +176,18 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_free_of_a_confused_size_takes_the_dropped_buffer_and_not_the_held_one() {
+        let tracker = Tracker::new("test");
+        let place = tracker.device(0);
+        let mut ledger = Ledger::new(tracker, place);
+        let name = Name::new(Kind::Buffer, &Label::default());
+        let blocks = ledger.blocks.entry(name.clone()).or_default();
+        blocks.held.insert(1, Size::kib(32));
+        blocks.let_go.insert(2, Size::kib(8));
+        assert_eq!(ledger.free(&name, Some(Size::kib(32))), Size::kib(8));
+    }
 
     #[test]
     fn a_free_finds_its_block_although_the_list_gave_it_padding() {

@@ -33,7 +33,8 @@ impl Server {
 
     fn serve(requests: usize) -> Self {
         let mut server = Self::default();
-        (0..requests).for_each(|_| server.request());
+        // The optimiser would write out a short loop, in which no stack then repeats.
+        (0..std::hint::black_box(requests)).for_each(|_| server.request());
         server
     }
 }
