@@ -61,7 +61,7 @@ fn compute(mut time: Duration) {
 
 fn with_idle_gaps() {
     let mut server = Server::default();
-    for requests in [60, 5, 5, 50] {
+    for requests in std::hint::black_box([60, 5, 5, 50]) {
         (0..requests).for_each(|_| server.request());
         sleep(Duration::from_millis(150));
     }
