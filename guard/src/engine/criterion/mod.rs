@@ -8,9 +8,9 @@
 //! - `floor` treats what an uneven level never gives back as a pile.
 //! - `climb` lets no site pass in silence that ends far above its first half, and is still gaining.
 //!
-//! `swelling` stands in for them where the steps are found.
 //! `turnover` tempers the last three by what the blocks did meanwhile.
 //! The tests judge the whole run. If that shows no leak, they judge its latest steps, for growth that is new.
+//! Where the guard has found the steps itself, `swelling` judges a site that these tests call healthy.
 
 mod bucket;
 mod climb;
