@@ -3,7 +3,6 @@
 mod bounded;
 mod compare;
 mod doctor;
-#[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod inputs;
 mod output;
