@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use log::Level;
+use log::LevelFilter;
 
 use crate::records::{Event, Kind};
 use crate::{Error, blocks, wgpu};
@@ -59,6 +59,15 @@ pub(crate) fn run<'a>(
     drop((buffer, texture));
 
     let events = EVENTS.take().unwrap_or_default();
+    verdict(&events, is_understood, log::STATIC_MAX_LEVEL)?;
+    Ok(Findings {
+        has_counters,
+        same_as,
+    })
+}
+
+/// `compiled_in` is the finest level of the records that the program has.
+fn verdict(events: &[Event], is_understood: bool, compiled_in: LevelFilter) -> Result<(), Error> {
     let has_ended = |kind| {
         events
             .iter()
@@ -68,11 +77,20 @@ pub(crate) fn run<'a>(
                 .any(|it| matches!(it, Event::Freeing(of, _) if *of == kind))
     };
     match is_understood && has_ended(Kind::Buffer) && has_ended(Kind::Texture) {
-        true => Ok(Findings {
-            has_counters,
-            same_as,
-        }),
-        false if Level::Trace > log::STATIC_MAX_LEVEL => Err(Error::LogsCompiledOut),
+        true => Ok(()),
+        false if compiled_in < LevelFilter::Trace => Err(Error::LogsCompiledOut),
         false => Err(Error::ProbeUnseen),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_probe_with_no_records_fails_and_says_if_they_were_compiled_out() {
+        let unseen = |level| verdict(&[], true, level);
+        assert_eq!(unseen(LevelFilter::Debug), Err(Error::LogsCompiledOut));
+        assert_eq!(unseen(LevelFilter::Trace), Err(Error::ProbeUnseen));
     }
 }
