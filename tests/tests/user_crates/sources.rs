@@ -56,7 +56,10 @@ fn assert_example_fails_as_shown(name: &str, source: &str, patches: &str) {
 fn assert_installs(folder: &Path, source: &[&str]) {
     let root = folder.join("installed");
     let mut install = cargo(workspace());
-    install.args(["install", "--features", "cli", "--debug", "--root"]);
+    // Without optimisation it builds sooner. `--debug` would give each source its own profile, and so its own dependencies.
+    let profile = [("OPT_LEVEL", "0"), ("DEBUG", "false")];
+    install.envs(profile.map(|(key, value)| (format!("CARGO_PROFILE_RELEASE_{key}"), value)));
+    install.args(["install", "--features", "cli", "--root"]);
     succeed(install.arg(&root).args(source));
     let [installed] = &program::files(&root.join("bin"))[..] else {
         panic!("more than one file was installed");
@@ -118,7 +121,7 @@ fn the_main_job_runs_from_the_packages() {
     let folder = outside.path().to_owned();
     let mut package = cargo(workspace());
     package
-        .args(["package", "--allow-dirty", "--target-dir"])
+        .args(["package", "--no-verify", "--allow-dirty", "--target-dir"])
         .arg(&folder);
     succeed(package.args(PUBLISHED.map(|name| format!("--package={name}"))));
 
