@@ -15,6 +15,7 @@ pub(super) struct Owners {
     all: Lock<FxHashMap<u64, (usize, Layer)>>,
     events_made: AtomicU64,
     events_live: AtomicU64,
+    fewest_live: AtomicU64,
 }
 
 impl Owners {
@@ -23,6 +24,7 @@ impl Owners {
             all: Lock::new(FxHashMap::with_hasher(FxBuildHasher)),
             events_made: AtomicU64::new(0),
             events_live: AtomicU64::new(0),
+            fewest_live: AtomicU64::new(0),
         }
     }
 
@@ -42,20 +44,23 @@ impl Owners {
 
     fn note_end(&self, layer: Layer) {
         if layer == Layer::Events {
-            self.events_live.fetch_sub(1, Relaxed);
+            let before = self.events_live.fetch_sub(1, Relaxed);
+            (self.fewest_live).fetch_min(before.saturating_sub(1), Relaxed);
         }
     }
 
     pub fn clear(&self) {
         self.all.lock().clear();
         self.events_live.store(0, Relaxed);
+        self.fewest_live.store(0, Relaxed);
     }
 
-    /// How many events have been made since this was last asked, and how many are live.
+    /// How many events have been made since this was last asked, and the fewest that have been live. The number that
+    /// is live now would depend on where in the program's loop this is asked.
     pub fn take_events(&self) -> (u64, u64) {
         (
             self.events_made.swap(0, Relaxed),
-            self.events_live.load(Relaxed),
+            (self.fewest_live).swap(self.events_live.load(Relaxed), Relaxed),
         )
     }
 

@@ -23,14 +23,30 @@ pub(super) struct Pace {
     credit: f64,
     /// `None` during a pause.
     stretch: Option<Stretch>,
-    paused_steps: u64,
+    pause: Pause,
+}
+
+/// A program that is mostly idle must not be watched for more of its work, so only busy steps count. But one that
+/// makes nothing besides events seems idle all through a pause, which therefore ends after as many idle steps in a row.
+#[derive(Default)]
+struct Pause {
+    busy_steps: u64,
+    idle_in_a_row: u64,
+}
+
+impl Pause {
+    fn ends_with(&mut self, is_busy: bool) -> bool {
+        self.busy_steps += u64::from(is_busy);
+        self.idle_in_a_row = if is_busy { 0 } else { self.idle_in_a_row + 1 };
+        self.busy_steps.max(self.idle_in_a_row) == PAUSE
+    }
 }
 
 #[derive(Default)]
 struct Stretch {
     steps: u64,
     most_live: u64,
-    /// The step that first ended with that many.
+    /// The first step that had that many.
     step_of_most: u64,
 }
 
@@ -39,17 +55,18 @@ impl Pace {
         Self {
             credit: MOST_CREDIT,
             stretch: Some(Stretch::default()),
-            paused_steps: 0,
+            pause: Pause::default(),
         }
     }
 
     /// Takes a step that lasted for `time`, and says whether events are now to be watched, if that has changed.
-    /// A step that made no driver call has no time, since a program that is mostly idle must not be slower for that.
+    /// A step that made no driver call has no time. `live` is the fewest events that were live in it.
     pub fn step_ended(&mut self, time: Option<Duration>, (made, live): (u64, u64)) -> Option<bool> {
         let Some(stretch) = &mut self.stretch else {
-            self.paused_steps = (self.paused_steps + 1) % PAUSE;
-            self.stretch = (self.paused_steps == 0).then(Stretch::default);
-            return self.stretch.is_some().then_some(true);
+            return self.pause.ends_with(time.is_some()).then(|| {
+                (self.stretch, self.pause) = (Some(Stretch::default()), Pause::default());
+                true
+            });
         };
         let earned = time?.as_secs_f64() * EVENTS_A_SECOND;
         self.credit = (self.credit + earned - made as f64).clamp(0.0, MOST_CREDIT);
@@ -88,6 +105,18 @@ mod tests {
         assert!(!watched(3, |_| 0).contains(&false));
         let steps = watched(552, |_| 0).into_iter().filter(|&it| it).count();
         assert!((50..120).contains(&steps), "{steps}");
+    }
+
+    #[test]
+    fn idle_steps_end_a_pause_only_if_there_are_no_others() {
+        let length_of_pause = |is_busy: fn(u64) -> bool| {
+            let (mut pace, time) = (Pace::new(), Duration::from_millis(2));
+            while pace.step_ended(Some(time), (552, 0)).is_none() {}
+            (1..).find(|&it| pace.step_ended(is_busy(it).then_some(time), (0, 0)) == Some(true))
+        };
+        assert_eq!(length_of_pause(|_| true), Some(PAUSE));
+        assert_eq!(length_of_pause(|step| step % 10 == 0), Some(10 * PAUSE));
+        assert_eq!(length_of_pause(|_| false), Some(PAUSE));
     }
 
     #[test]
