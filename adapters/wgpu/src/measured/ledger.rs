@@ -26,7 +26,7 @@ impl Name {
 }
 
 /// The list of blocks counts the gap before each, and the counters do not. That may be this much, and an eighth of the block.
-const PADDING: u64 = 256;
+pub(super) const PADDING: u64 = 256;
 
 pub(super) fn is_about(one: Size, other: Size) -> bool {
     let most = PADDING + one.min(other).get() / 8;

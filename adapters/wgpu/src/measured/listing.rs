@@ -12,12 +12,13 @@ use crate::wgpu;
 const ALLOWANCE: Duration = Duration::from_secs(1);
 const SHARE: u32 = 4;
 
-fn name_in_list(name: &Name) -> Label {
-    match (name.label.0.is_empty(), name.kind) {
-        (false, _) => name.label.clone(),
-        (true, Kind::Buffer) => Label::escape("Unlabeled buffer"),
-        (true, Kind::Texture) => Label::escape("Unlabeled texture"),
-    }
+/// The records do not tell an empty label from none, but the list does.
+fn is_listed_as(name: &Name, listed: &Label) -> bool {
+    let unlabeled = match name.kind {
+        Kind::Buffer => "Unlabeled buffer",
+        Kind::Texture => "Unlabeled texture",
+    };
+    *listed == name.label || (name.label.0.is_empty() && *listed.0 == *unlabeled)
 }
 
 fn list(device: &wgpu::Device) -> impl Iterator<Item = (Label, Size)> + use<> {
@@ -38,7 +39,7 @@ pub(super) fn all(device: &wgpu::Device) -> impl Iterator<Item = (Name, Size)> {
         let names = [Kind::Buffer, Kind::Texture].map(|kind| Name::new(kind, &label));
         let names = names
             .into_iter()
-            .filter(move |it| name_in_list(it) == listed);
+            .filter(move |it| is_listed_as(it, &listed));
         names.map(move |it| (it, size))
     })
 }
@@ -57,21 +58,22 @@ impl Listing {
     }
 
     /// The size of a listed block of that name which is not among the `known` ones. If other threads have
-    /// made some too, it is the `usual` one, or else the smallest.
+    /// made some too, it is the one that has just moved the counters by `latest`, or the `usual` one, or else the smallest.
     pub fn new_block(
         &mut self,
         device: &wgpu::Device,
         name: &Name,
         known: impl Iterator<Item = Size>,
-        usual: Option<Size>,
+        (latest, usual): (Size, Option<Size>),
     ) -> Option<Size> {
         let began = Instant::now();
         if self.spent > ALLOWANCE + (began - self.started) / SHARE {
             return None;
         }
-        let wanted = name_in_list(name);
-        let listed = list(device).filter(|it| it.0 == wanted).map(|it| it.1);
-        let new = extras(listed.collect(), known.collect()).min_by_key(|&it| Some(it) != usual);
+        let listed = list(device).filter(|it| is_listed_as(name, &it.0));
+        let listed = listed.map(|it| it.1);
+        let new = extras(listed.collect(), known.collect());
+        let new = new.min_by_key(|&it| (!is_about(it, latest), Some(it) != usual));
         self.spent += began.elapsed();
         new
     }
@@ -89,4 +91,17 @@ fn extras(mut listed: Vec<Size>, mut known: Vec<Size>) -> impl Iterator<Item = S
         {}
         known.next_if(|&it| is_about(it, size)).is_none()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_with_no_text_in_its_label_is_found_under_either_name() {
+        let name = Name::new(Kind::Buffer, &Label::default());
+        let listed = ["", "Unlabeled buffer", "Unlabeled texture", "weights"];
+        let found = listed.map(|it| is_listed_as(&name, &Label::escape(it)));
+        assert_eq!(found, [true, true, false, false]);
+    }
 }

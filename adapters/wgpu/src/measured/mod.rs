@@ -14,7 +14,7 @@ use gpu_guard::{Place, Size, Tracker};
 
 use crate::records::{Event, Kind, New};
 use crate::wgpu;
-use ledger::{Ledger, Name, is_about};
+use ledger::{Ledger, Name, PADDING, is_about};
 use listing::Listing;
 
 pub(crate) const NEEDS_COUNTERS: bool = true;
@@ -79,7 +79,12 @@ enum Announced {
     FreeOfStaging,
 }
 
-pub(crate) struct Blocks(Mutex<State>);
+pub(crate) struct Blocks {
+    state: Mutex<State>,
+    device: wgpu::Device,
+    /// The counters as a thread last came to the state's lock. Other threads' changes pile up while it waits there.
+    at_arrival: Mutex<Reading>,
+}
 
 struct State {
     device: wgpu::Device,
@@ -98,7 +103,7 @@ impl Blocks {
     pub fn new(device: &wgpu::Device, tracker: Tracker, place: Place) -> Self {
         let mut ledger = Ledger::new(tracker, place);
         listing::all(device).for_each(|(name, size)| ledger.add_older(name, size));
-        Self(Mutex::new(State {
+        let state = Mutex::new(State {
             device: device.clone(),
             ledger,
             listing: Listing::new(),
@@ -107,12 +112,24 @@ impl Blocks {
             streak: (thread::current().id(), ALONE),
             usual_sizes: HashMap::new(),
             usual_staging: None,
-        }))
+        });
+        Self {
+            state,
+            device: device.clone(),
+            at_arrival: Mutex::new(Reading::of(device)),
+        }
+    }
+
+    fn change_since_arrival(&self) -> Reading {
+        let latest = &mut *(self.at_arrival.lock()).unwrap_or_else(PoisonError::into_inner);
+        let before = std::mem::replace(latest, Reading::of(&self.device));
+        latest.since(before)
     }
 
     /// Returns the size of the buffer that the event has made on this device.
     pub fn note(&self, event: &Event) -> Size {
-        let state = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let latest = self.change_since_arrival();
+        let state = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
         let before = std::mem::replace(&mut state.reading, Reading::of(&state.device));
         let change = state.reading.since(before);
         let thread = thread::current().id();
@@ -123,7 +140,7 @@ impl Blocks {
         };
         state.streak = (thread, earlier.saturating_add(1));
         if let Event::New(new) = event {
-            let size = state.measure(new, change);
+            let size = state.measure(new, change, size(latest.bytes(new.kind)));
             state.ledger.add(new, size);
             return if new.kind == Kind::Buffer {
                 size
@@ -164,8 +181,8 @@ impl State {
         }
     }
 
-    /// The size of a new block, which is zero if it is on another device.
-    fn measure(&mut self, new: &New, change: Reading) -> Size {
+    /// The size of a new block, which is zero if it is on another device. `latest` is the last part of `change`.
+    fn measure(&mut self, new: &New, change: Reading, latest: Size) -> Size {
         let (name, mut bytes) = (Name::new(new.kind, &new.label), change.bytes(new.kind));
         let (announced, mut buffers) = (self.announced.take(), change.buffers);
         let staging = match &announced {
@@ -211,15 +228,25 @@ impl State {
             .usual_sizes
             .get(&(self.streak.0, name.clone()))
             .copied();
-        let listed = self
-            .listing
-            .new_block(&self.device, &name, self.ledger.sizes(&name), usual);
-        // Where the two agree, the counters' size is the one with no padding.
-        let is_counted =
-            |&it: &Size| staging.is_none() && size(bytes) < it && is_about(size(bytes), it);
-        let listed = listed.map(|it| if is_counted(&it) { size(bytes) } else { it });
+        let listed = self.listing.new_block(
+            &self.device,
+            &name,
+            self.ledger.sizes(&name),
+            (latest, usual),
+        );
+        // Where the two agree, the counters' size is the one with no padding. An estimate must agree more closely.
+        let listed = listed.map(|listed| {
+            let is_it = |&it: &Size| match staging {
+                None => it <= listed && is_about(it, listed),
+                Some(_) => it <= listed && (listed - it).get() <= PADDING,
+            };
+            let sizes = [Some(size(bytes)), staging.and(usual)];
+            sizes.into_iter().flatten().find(is_it).unwrap_or(listed)
+        });
         listed.inspect(|&size| self.remember(name, size));
-        listed.or(staging.and(usual)).unwrap_or(size(bytes))
+        let has_waited = latest > Size::ZERO && latest != size(change.bytes(new.kind));
+        let estimate = if has_waited { latest } else { size(bytes) };
+        listed.or(staging.and(usual)).unwrap_or(estimate)
     }
 
     fn is_alone(&self) -> bool {
