@@ -122,7 +122,9 @@ pub fn assert_names_the_masks(arguments: &str) {
 #[track_caller]
 fn run(arguments: &str) -> (program::Ran, Vec<String>) {
     let arguments = format!("{arguments} --seeds {SEEDS}");
-    let ran = program::run(env!("CARGO_BIN_EXE_gpu-guard-candle"), &arguments, &[]);
+    // Unless it is told the number of threads, candle reads /proc/cpuinfo for each product of matrices.
+    let threads = [("RAYON_NUM_THREADS", "2")];
+    let ran = program::run(env!("CARGO_BIN_EXE_gpu-guard-candle"), &arguments, &threads);
     let after_heading = |text: &str| text.lines().skip(1).collect::<Vec<_>>().join("\n");
     let reports: Vec<_> = ran
         .stderr
