@@ -121,7 +121,7 @@ fn the_main_job_runs_from_the_packages() {
     let folder = outside.path().to_owned();
     let mut package = cargo(workspace());
     package
-        .args(["package", "--no-verify", "--allow-dirty", "--target-dir"])
+        .args(["package", "--allow-dirty", "--target-dir"])
         .arg(&folder);
     succeed(package.args(PUBLISHED.map(|name| format!("--package={name}"))));
 

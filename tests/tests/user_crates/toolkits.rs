@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use gpu_guard_tests::child::run;
+use gpu_guard_tests::verdict::assert_says;
 
 use crate::project::{Project, cargo, fresh_scratch, succeed, workspace};
 
@@ -31,7 +32,7 @@ fn the_examples_and_the_tests_build_with_a_toolkit_that_cudarc_does_not_know() {
     fs::set_permissions(&nvcc, fs::Permissions::from_mode(0o755)).unwrap();
     let path = format!("{}:{}", toolkit.display(), std::env::var("PATH").unwrap());
     // Only cudarc looks at the toolkit.
-    let builds = |packages| {
+    let check = |packages| {
         let features = features_of_cudarc(packages);
         let features = Vec::from_iter(features.split(','));
         let cudarc = format!(
@@ -42,8 +43,13 @@ fn the_examples_and_the_tests_build_with_a_toolkit_that_cudarc_does_not_know() {
         check.args(["--config", "profile.dev.package.cudarc.debug=false"]);
         // A new `CUDA_HOME` makes cudarc look at the toolkit again.
         check.env("PATH", &path).env("CUDA_HOME", &toolkit);
-        run(check.env_remove("CUDARC_CUDA_VERSION")).succeeded()
+        check.env_remove("CUDARC_CUDA_VERSION");
+        check
     };
-    assert!(builds("") && builds("-p gpu-guard-examples") && builds("-p gpu-guard-tests"));
-    assert!(!builds("-p gpu-guard-examples --no-default-features"));
+    for packages in ["", "-p gpu-guard-examples", "-p gpu-guard-tests"] {
+        succeed(&mut check(packages));
+    }
+    let unpinned = run(&mut check("-p gpu-guard-examples --no-default-features"));
+    assert!(!unpinned.succeeded());
+    assert_says(&unpinned.stderr, &["13.5"]);
 }
