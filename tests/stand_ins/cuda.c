@@ -12,7 +12,8 @@
 #include "call.h"
 
 enum { INVALID = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, NOT_SUPPORTED = 801 };
-enum { HOST = -1, MOST_BLOCKS = 10000, MOST_DEVICES = 4, FIRST_POOL = 0x100, FIRST_STREAM = 0x200 };
+enum { HAS_POOLS = 115 };
+enum { HOST = -1, MOST_BLOCKS = 10000, MOST_DEVICES = 4, NO_STREAM = 3, FIRST_POOL = 0x100, FIRST_STREAM = 0x200 };
 static const word DEVICE_SIZE = 1ull << 36, FIRST_ADDRESS = 1ull << 48, CONTEXT_SIZE = 512 << 20;
 
 typedef struct { word extent[3]; unsigned format, channels, flags; } Array;
@@ -137,6 +138,10 @@ int cuInit(unsigned flags) {
 }
 int cuLaunchKernel(word function) CALL(307, 0, function)
 int cuDriverGetVersion(int *version) QUERY(SET(version, setting("STAND_IN_DRIVER", 13000)))
+int cuDeviceGet(int *device, int ordinal) QUERY(SET(device, ordinal))
+int cuDeviceGetAttribute(int *value, int attribute, int device) QUERY(SET(value, attribute == HAS_POOLS && setting("STAND_IN_POOLS", 1)))
+int cuDevicePrimaryCtxRelease_v2(int device) QUERY(0)
+int cuCtxGetCurrent(word *context) QUERY(SET(context, contexts[depth]))
 int cuDeviceGetCount(int *count) CALL(4, is_started ? SET(count, setting("STAND_IN_DEVICES", 1)) : NOT_INITIALIZED, (word)count)
 int cuDevicePrimaryCtxRetain(word *context, int device) QUERY((is_active[device] = 1, SET(context, device + 1)))
 int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) QUERY(SET(active, is_active[device]))
@@ -189,7 +194,7 @@ int cuMemHostRegister_v2(word block, word size, unsigned flags) CALL(379, take(0
 int cuMemHostUnregister(word block) CALL(302, give(block), block)
 int cuMemAllocAsync(word *block, word size, word stream) CALL(598, take(block, 0, size, device_of(stream), 1), (word)block, size, stream)
 int cuMemAllocFromPoolAsync(word *block, word size, word pool, word stream) CALL(611, take(block, 0, size, pool - FIRST_POOL, 1), (word)block, size, pool, stream)
-int cuMemFreeAsync(word block, word stream) CALL(600, give(block), block, stream)
+int cuMemFreeAsync(word block, word stream) CALL(600, stream == NO_STREAM ? INVALID : give(block), block, stream)
 int cuMemPoolCreate(word *pool, int *properties) CALL(607, SET(pool, FIRST_POOL + properties[3]), (word)pool, (word)properties)
 int cuDeviceGetMemPool(word *pool, int device) QUERY(setting("STAND_IN_POOLS", 1) ? SET(pool, FIRST_POOL + device) : NOT_SUPPORTED)
 int cuMemPoolSetAttribute(word handle, int attribute, word *value) {

@@ -6,6 +6,7 @@ use crate::config::{ConfigError, Options};
 use crate::model::{Ending, Role};
 use crate::report::{Report, Stats};
 use crate::runtime::guard::LiveGuard;
+use crate::runtime::ledger::backlog;
 use crate::runtime::process::remainders::for_the_program;
 pub(super) use crate::runtime::run::lifetime::collect;
 pub(super) use crate::runtime::run::stats::stats;
@@ -55,6 +56,7 @@ impl GuardImpl {
     }
 
     pub fn rearm(&self) {
+        backlog::close();
         self.guard.iter().for_each(|guard| guard.rearm());
     }
 

@@ -17,7 +17,7 @@ pub(crate) struct BlockKey {
     pub(super) serial: Serial,
     /// The position of the block's place among the guard's.
     pub(super) place: u32,
-    pub(super) stack: StackId,
+    pub stack: StackId,
 }
 
 /// A guard numbers its blocks in the order of their allocation.

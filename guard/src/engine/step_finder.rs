@@ -278,6 +278,11 @@ impl StepFinder {
         })
     }
 
+    /// For how many ticks the program has been allocating since its set-up.
+    pub fn busy_ticks(&self) -> u64 {
+        self.ticks.with_allocations
+    }
+
     /// Takes a tick of the clock.
     pub fn tick(&mut self, work: Work, live: u64) -> Option<Boundary> {
         let ticks = &mut self.ticks;

@@ -9,6 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use crate::config::Rules;
 use crate::model::{Memory, Place, Size, Source};
 use crate::runtime::guard::source::MemorySource;
+use crate::runtime::ledger::backlog;
 use crate::runtime::ledger::blocks::{Address, DRIVER};
 use crate::runtime::ledger::events::{self, NewBlock};
 use crate::runtime::process;
@@ -62,6 +63,8 @@ pub(crate) fn fresh<T, E>(
     allocate: impl FnOnce() -> Result<T, E>,
     address: impl FnOnce(&T) -> u64,
 ) -> Result<T, E> {
+    // The backlog's blocks are not noted as seen below.
+    backlog::close();
     OVERLAP.with(|overlap| {
         overlap.seen_below.set(None);
         overlap.in_back_end.set(true);
@@ -128,10 +131,15 @@ pub(super) fn was_freed_above(address: Address<'static>) -> bool {
     OVERLAP.try_with(|overlap| overlap.freed_above.take()) == Ok(Some(address))
 }
 
+/// Whether a back end on this thread is taking a fresh block.
+pub(super) fn is_in_back_end() -> bool {
+    OVERLAP.with(|overlap| overlap.in_back_end.get())
+}
+
 /// Says that the driver had no room for `size` bytes. An allocator's own call is left to that
 /// allocator, since an adaptor above it may yet recover.
 pub(super) fn failed_below(place: Place, size: Size) {
-    if !OVERLAP.with(|overlap| overlap.in_back_end.get()) {
+    if !is_in_back_end() {
         let is_on_host = place.memory == Memory::Pinned;
         failed(place, size, None, &|| is_on_host.then(machine_memory)?);
     }

@@ -47,7 +47,7 @@ const HEALTH: [&str; 2] = ["0 violations", "watched: CUDA driver"];
 test! {
     #[test]
     fn run_judges_a_program_that_has_no_guard() {
-        for name in ["requests", "requests_on_threads", "load_and_requests", "idle_gaps", "slow_tidying"] {
+        for name in ["requests", "requests_on_threads", "load_and_requests", "idle_gaps", "slow_tidying", "late_leak"] {
             assert_ends(&mut shape(&[], &[name]), 0, &HEALTH);
             let ran = assert_ends(&mut shape(&[], &[name, "leak"]), 1, &LEAK);
             assert!(!ran.stderr.contains("gpu_guard::") && !ran.stderr.contains("KEEPERS"), "{}", ran.stderr);

@@ -37,7 +37,7 @@ fn assert_judged_rightly(shape: &str) {
 test! {
     #[test]
     fn a_program_with_no_marked_loop_is_judged_on_every_thread() {
-        for shape in ["requests", "requests_on_threads", "requests_and_exit", "bounded_cache"] {
+        for shape in ["requests", "requests_on_threads", "requests_and_exit", "bounded_cache", "late_leak"] {
             assert_judged_rightly(shape);
         }
         assert_eq!(judged("requests_and_exit_with_3", &["leak"]).code, Some(3));

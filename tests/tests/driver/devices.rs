@@ -40,6 +40,28 @@ fn place_of(allocate: impl FnOnce(*mut u64) -> sys::CUresult) -> String {
 
 driver_test! {
     with TWO_DEVICES;
+    fn a_block_on_another_device_is_told_from_the_many_before_it() {
+        let stream = foreign_stream();
+        let guard = no_growth().build();
+        for step in 1..=40 {
+            guard.step(|| {
+                (0..20).for_each(|_| free_async(pooled(SIZE)));
+                if step == 30 {
+                    output(|it| unsafe { sys::cuMemAllocAsync(it, SIZE, stream) });
+                } else if step == 40 {
+                    use_device(1);
+                    pooled(SIZE);
+                }
+            });
+        }
+        let usage = guard.finish().usage.into_iter();
+        let live: Vec<_> = usage.map(|it| format!("{} {}", it.place, it.live)).collect();
+        assert_eq!(live, ["cuda:0 0 B", "cuda:1 8.00 MiB"]);
+    }
+}
+
+driver_test! {
+    with TWO_DEVICES;
     fn the_context_the_stream_or_the_pool_decides_where_a_block_is() {
         let (stream, pool) = (foreign_stream(), foreign_pool());
         let from_pool = |it| unsafe { sys::cuMemAllocFromPoolAsync(it, SIZE, pool, null_mut()) };

@@ -2,13 +2,15 @@
 
 use std::mem::zeroed;
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use cudarc::driver::sys;
 use gpu_guard::Check;
 use gpu_guard_tests::verdict::*;
 
 use crate::either::calls::*;
-use crate::stand_in::function;
+use crate::stand_in::{function, passes};
 
 #[track_caller]
 fn hides_no_leak(import: impl Fn() -> u64) {
@@ -51,6 +53,41 @@ driver_test! {
         assert_says(&comes_and_goes(SIZE, recapture), &["a stream capture recorded this allocation"]);
         assert_eq!(train(no_growth(), |_| recapture()).usage.len(), 1);
     }
+}
+
+driver_test! {
+    fn a_free_that_fails_hides_no_leak_while_another_thread_reads() {
+        use_device(0);
+        let (guard, is_over) = (no_growth().build(), AtomicBool::new(false));
+        let step = || {
+            (0..20).for_each(|_| free_async(pooled(SIZE)));
+            let result = unsafe { sys::cuMemFreeAsync(pooled(KIB), 3 as _) };
+            assert_ne!(result, sys::CUresult::CUDA_SUCCESS);
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| while !is_over.load(Relaxed) {
+                guard.stats();
+                std::thread::sleep(Duration::from_micros(200));
+            });
+            (0..500).for_each(|_| guard.step(step));
+            is_over.store(true, Relaxed);
+        });
+        assert_eq!(guard.finish().usage[0].live.get(), 500 * KIB as u64);
+    }
+}
+
+#[test]
+fn running_out_of_memory_shows_the_blocks_of_calls_that_wait() {
+    let ran = passes(&[], || {
+        use_device(0);
+        let guard = no_growth().build();
+        guard.step(|| {
+            (0..20).for_each(|_| _ = pooled(SIZE));
+            let result = unsafe { sys::cuMemAllocAsync(&mut 0, 1 << 44, null_mut()) };
+            assert_eq!(result, sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY);
+        });
+    });
+    assert_says(&ran.stderr, &["80.0 MiB", "20 blocks"]);
 }
 
 driver_test! {

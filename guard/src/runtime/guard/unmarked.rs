@@ -76,8 +76,9 @@ pub(crate) fn note_launch() {
     }
 }
 
+/// Whether a kernel has been launched since this was last asked.
 #[inline]
-fn take_launch() -> bool {
+pub(crate) fn take_launch() -> bool {
     let has_launched = HAS_LAUNCHED.load(Relaxed);
     if has_launched {
         HAS_LAUNCHED.store(false, Relaxed);
@@ -88,7 +89,7 @@ fn take_launch() -> bool {
 impl Feed<'_> {
     /// Ends a step, if one ends before this block.
     #[inline(always)]
-    pub fn before_allocating(&mut self, block: &Block) {
+    pub fn before_allocating(&mut self, block: &Block, has_launched: bool) {
         let state = &mut *self.state;
         // Events are watched only at times, so they would make the steps uneven.
         let Some(steps) = (state.unmarked.as_mut()).filter(|_| block.place.layer != Layer::Events)
@@ -97,7 +98,7 @@ impl Feed<'_> {
         };
         let mut live = || state.cell.drain().map_or(0, |it| it.judge.live_blocks());
         let start = (block.place.is_from_driver()).then(|| steps.finder.use_device(&mut live));
-        let boundary = (steps.finder).allocating((block.stack, block.size), take_launch(), live);
+        let boundary = (steps.finder).allocating((block.stack, block.size), has_launched, live);
         if let Some(boundary) = start.flatten().or(boundary) {
             self.cross(boundary);
         }

@@ -82,6 +82,10 @@ impl Address<'_> {
         self.shard.0.lock().insert(self.value, entry)
     }
 
+    pub(super) fn is_live(self) -> bool {
+        self.shard.0.lock().contains_key(&self.value)
+    }
+
     #[inline(always)]
     pub(super) fn remove(self) -> Option<Entry> {
         self.shard.0.lock().remove(&self.value)

@@ -1,16 +1,13 @@
 //! Where the sources report. This runs inside the global allocator and the driver's callbacks, so
 //! it neither unwinds, prints nor looks up symbols.
 
-use std::sync::atomic::Ordering::Relaxed;
-
+use super::backlog;
 use super::blocks::{Address, Entry, Table};
-use crate::model::{Block, Epoch, Memory, Place, Provenance, Size, StackId, StepId};
-use crate::runtime::guard::{State, unmarked};
-use crate::runtime::process::{self, fork, recording, remainders};
-use crate::runtime::thread::attribution::{self, Judging};
-use crate::runtime::thread::strays;
+use super::counting::{count, free, free_outside_steps};
+use crate::model::{Block, Epoch, Place, Size, StackId};
+use crate::runtime::process::{self, fork, remainders};
+use crate::runtime::thread::attribution;
 use crate::session::LiveBlock;
-use crate::stack;
 use crate::sys::lock::Tracking;
 
 /// A block as its source saw it.
@@ -48,6 +45,7 @@ fn contained<R>(work: impl FnOnce() -> R) -> Option<R> {
 pub(crate) fn allocated(new: &NewBlock) {
     if Tracking::current() == Tracking::All && !process::is_off() {
         fork::watch();
+        backlog::close();
         contained(
             #[inline(always)]
             || add(new),
@@ -59,6 +57,7 @@ pub(crate) fn allocated(new: &NewBlock) {
 #[inline(always)]
 pub(crate) fn allocated_uncontained(new: &NewBlock) {
     if !process::is_off() {
+        backlog::close();
         let _untracked = Tracking::Off.limit();
         add(new);
     }
@@ -83,61 +82,6 @@ pub(super) fn add(new: &NewBlock) {
     }
 }
 
-#[inline(always)]
-fn count(
-    entry: &mut Entry,
-    (address, label): (u64, Option<&str>),
-    is_driver_call: bool,
-    judging: &[Judging],
-) {
-    let (block, is_judged) = (&mut entry.block, !judging.is_empty());
-    // Blocks off the heap get a stack outside steps too, to explain an out-of-memory error.
-    let may_be_shown = || block.place.memory != Memory::Heap && process::newest_guard().0 > 0;
-    if block.stack == StackId::NONE && (is_judged || may_be_shown()) {
-        block.stack = stack::capture();
-    }
-    if !is_judged {
-        block.marks.stray = strays::allocated(block);
-    }
-    if let Some(guard) = unmarked::guard() {
-        guard.feed().before_allocating(block);
-    }
-    let mut recording = recording::lock();
-    let mut late = Vec::new();
-    for &(mut it @ Judging { guard, other, .. }) in judging {
-        if is_driver_call && !guard.watches_driver_calls.load(Relaxed) {
-            continue;
-        }
-        let State { cell, steps, .. } = &mut *guard.state.lock();
-        // Another thread's step may have ended while the stack was taken.
-        if other.is_some() && guard.judges_between && steps.get(it.step).is_none() {
-            it.step = StepId::BETWEEN;
-            late.push(guard.id);
-        }
-        let Some(exemption) = it.exemption(steps) else {
-            continue;
-        };
-        let worker = other.map(|other| other.worker());
-        let (exemption, provenance) = (exemption.as_ref(), Provenance { worker, label });
-        if let Some(claim) = cell.allocate(it.step, &entry.block, exemption, provenance) {
-            entry.add(guard, claim);
-        }
-    }
-    recording.add(|trace| {
-        let origin = |id| {
-            let Judging { step, other, .. } = judging.iter().find(|it| it.guard.id == id)?;
-            let step = if late.contains(&id) {
-                StepId::BETWEEN
-            } else {
-                *step
-            };
-            Some((step, other.map(|other| other.worker())))
-        };
-        trace.allocated((address, label), entry, origin)
-    });
-    recording.unlock_and_spill();
-}
-
 /// Records a free, and says whether the block was known.
 #[inline]
 pub(crate) fn freed(address: Address) -> bool {
@@ -158,6 +102,7 @@ impl<'a> Freeing<'a> {
     #[inline(always)]
     pub fn begin(&mut self, address: Address<'a>) -> bool {
         if Tracking::current() != Tracking::Off && !process::is_off() {
+            backlog::close();
             self.0 = Some(address);
             // Nothing is there. Code to drop it would have the entry copied, which stalls the processor.
             std::mem::forget(std::mem::replace(&mut self.1, address.remove()));
@@ -192,6 +137,7 @@ impl<'a> Freeing<'a> {
 
 /// Ends the live blocks of a source that will report no more, but for those that `stays` picks.
 pub(crate) fn forget(table: &Table, stays: impl Fn(u64) -> bool) {
+    backlog::close();
     let _untracked = Tracking::Off.limit();
     for address in table.addresses().into_iter().filter(|&it| !stays(it)) {
         table.address(address).remove().inspect(free_outside_steps);
@@ -213,26 +159,6 @@ pub(crate) fn freed_unknown((place, size): (Place, Size)) {
     let _untracked = Tracking::Off.limit();
     let block = LiveBlock::new(Block::new(place, size, StackId::NONE), Epoch(0));
     attribution::with(|during| free(&block, during));
-}
-
-#[cold]
-fn free_outside_steps(live: &Entry) {
-    free(live, &[]);
-}
-
-#[inline(always)]
-fn free(live: &Entry, during: &[Judging]) {
-    let during = during.iter().map(|it| (it.guard, it.step));
-    let mut recording = recording::lock();
-    recording.add(|trace| trace.freed(live, during.clone()));
-    live.free(during);
-    recording.unlock_and_spill();
-    if live.block.marks.stray {
-        strays::freed(&live.block);
-    }
-    if live.block.marks.unpooled {
-        remainders::note_unpooled(&live.block, -1);
-    }
 }
 
 #[cfg(test)]

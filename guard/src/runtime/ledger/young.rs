@@ -54,9 +54,9 @@ pub(crate) fn take(address: u64) -> Option<Young> {
     YOUNG.remove(address)
 }
 
-/// Tells the guards of the thread's waiting blocks. Call it before the thread's scopes change.
+/// Tells the guards of the thread's waiting blocks.
 #[inline]
-pub(crate) fn hand_over() {
+pub(super) fn hand_over() {
     if WAITING.get().is_some() {
         hand_over_now();
     }

@@ -9,7 +9,7 @@ use crate::config::PanicHere;
 use crate::model::{Check, Ending, Memory, OnViolation, Role, Source, Watch};
 use crate::report::{NoticeKind, Report, Violation, notices};
 use crate::runtime::guard::{LiveGuard, list, unmarked};
-use crate::runtime::ledger::young;
+use crate::runtime::ledger;
 use crate::runtime::process::output::{self, PhaseChange};
 use crate::runtime::process::remainders::{self, Need};
 use crate::runtime::process::{self, fork, recording, test_log};
@@ -27,7 +27,7 @@ pub(crate) fn end(guard: &Arc<LiveGuard>, audience: Audience) -> Option<(Report,
     if process::is_off() || (process::is_ending() && is_inherited()) {
         return None;
     }
-    young::hand_over();
+    ledger::hand_over();
     let _untracked = Tracking::FreesOnly.limit();
     let unmarked = unmarked::get().filter(|it| it.guard.id == guard.id);
     unmarked.inspect(|it| it.stop_ticking());

@@ -14,7 +14,7 @@ use crate::model::{DeviceMemory, Layer, Memory, Place, Refusal, Size, StackId, S
 use crate::report::out_of_memory::OutOfMemory;
 use crate::report::text::Palette;
 use crate::runtime::guard::LiveGuard;
-use crate::runtime::ledger::blocks;
+use crate::runtime::ledger::{backlog, blocks};
 use crate::runtime::process::{output, recording};
 use crate::runtime::thread::attribution;
 use crate::session::Moment;
@@ -54,6 +54,7 @@ pub(crate) fn failed(
     if Tracking::current() != Tracking::All {
         return;
     }
+    backlog::close();
     let _untracked = Tracking::Off.limit();
 
     // Always the same one of nested guards, so that a failure that two sources see is told once.

@@ -7,6 +7,7 @@ use crate::config::{self, ConfigError, Options, Settings};
 use crate::model::Role;
 use crate::runtime::guard::source::{ForGuard, Sources};
 use crate::runtime::guard::{LiveGuard, list};
+use crate::runtime::ledger::backlog;
 use crate::runtime::process::output::{self, PhaseChange};
 use crate::runtime::process::{self, fork, recording};
 use crate::runtime::thread::context;
@@ -57,6 +58,7 @@ pub(crate) fn start(
     drop(recording);
     guard.phases.note(PhaseChange::Started, 0);
     list::add(&guard);
+    backlog::close();
     guard.sources.look_for_use();
     Ok(Some(guard))
 }

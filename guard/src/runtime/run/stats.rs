@@ -6,6 +6,7 @@ use super::verdict;
 use crate::model::Role;
 use crate::report::Stats;
 use crate::runtime::guard::{LiveGuard, list};
+use crate::runtime::ledger::backlog;
 use crate::runtime::process;
 use crate::session::{Moment, SessionHandle};
 use crate::sys::lock::{Own, Tracking};
@@ -28,6 +29,7 @@ pub(crate) fn of(guard: &Arc<LiveGuard>) -> Option<Stats> {
         return None;
     }
     let _untracked = Tracking::FreesOnly.limit();
+    backlog::close();
     let mut stats = guard.drained(|session| session.stats())?;
     let leaks = verdict::leaks_so_far(guard, Moment::Preview).into_iter();
     let of_bytes = leaks.filter(|it| !it.place.counts_objects());

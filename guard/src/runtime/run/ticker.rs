@@ -13,6 +13,7 @@ use crate::model::{Reading, Role, Rule, Size, StepId, Threads, size};
 use crate::runtime::guard::source::ForGuard;
 use crate::runtime::guard::unmarked::{self, Reader, Unmarked};
 use crate::runtime::guard::{FoundSteps, LiveGuard, polling};
+use crate::runtime::ledger::backlog;
 use crate::runtime::process::{self, recording};
 use crate::session::{Moment, SessionHandle};
 use crate::sys::lock::Tracking;
@@ -63,6 +64,7 @@ pub(crate) fn start(
         reader,
         home_stack: memory::stack_bounds().unwrap_or_default(),
     });
+    backlog::close();
     let report = || guard.drained(|it| it.report_so_far(Vec::new()));
     reader.inspect(|read| {
         report()
@@ -78,6 +80,7 @@ pub(crate) fn start(
 extern "C" fn stop() {
     if let Some(unmarked) = unmarked::get().filter(|_| !process::is_off()) {
         unmarked.stop_ticking();
+        backlog::close();
     }
 }
 
@@ -157,6 +160,9 @@ impl<'a> Ticker<'a> {
     /// Does what a marked step's own thread would do at its end.
     fn attend(&mut self, is_tick: bool) {
         let guard = self.guard;
+        // The program waits while a turn is being closed, so most of the work is done before that.
+        backlog::catch_up();
+        backlog::close();
         let gauges = self.read_totals();
         let has_failed = is_tick && guard.sources.has_one_just_failed();
         if is_tick {

@@ -11,6 +11,7 @@ use crate::model::{Block, Check, Layer, OnViolation, Place, Size, StepId, Symbol
 use crate::report::Violation;
 use crate::report::text::{Palette, Styled, printable};
 use crate::runtime::guard::{Deferred, LiveGuard, list};
+use crate::runtime::ledger::backlog;
 use crate::runtime::process::harness::{self, Harness};
 use crate::runtime::process::{self, output, recording, status, test_log};
 use crate::runtime::thread::{attribution, context};
@@ -44,6 +45,7 @@ pub(crate) fn admit(place: Place, size: Size) {
 /// Panics in an allocator's call, unless the step is part of the warm-up or a suppression excuses
 /// it. The step fails too if the call is on a worker, whose panic its owner might never see.
 fn refuse(guard: &Arc<LiveGuard>, step: StepId, place: Place, size: Size, on_worker: bool) {
+    backlog::close();
     let untracked = Tracking::Off.limit();
     let block = Block::new(place, size, stack::capture());
     let mut feed = guard.feed();

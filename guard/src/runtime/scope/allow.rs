@@ -7,7 +7,7 @@ use super::entered::Entered;
 use crate::model::{Exemption, Size, StepId};
 use crate::runtime::guard::source::Total;
 use crate::runtime::guard::{LiveGuard, State, polling, unmarked};
-use crate::runtime::ledger::young;
+use crate::runtime::ledger;
 use crate::runtime::process::remainders::Allowing;
 use crate::runtime::process::{self, Key};
 use crate::runtime::thread::context::{self, Allowance, Scope};
@@ -99,6 +99,7 @@ struct Awaited(Arc<LiveGuard>, StepId, Arc<Exemption>, Key);
 
 impl Awaited {
     fn new(guard: Arc<LiveGuard>, step: StepId, exemption: &Arc<Exemption>) -> Self {
+        ledger::hand_over();
         let (key, mut state) = (Key::new(), guard.state.lock());
         if let Some(open) = state.steps.get(step) {
             open.extras().awaited.push(exemption.clone());
@@ -111,6 +112,7 @@ impl Awaited {
 
 impl Drop for Awaited {
     fn drop(&mut self) {
+        ledger::hand_over();
         if process::is_off() {
             return;
         }
@@ -126,7 +128,7 @@ impl AllowedStep {
     fn new(guard: Arc<LiveGuard>, step: StepId, exemption: &Arc<Exemption>) -> Self {
         polling::flush(&guard);
         let before = polling::read_totals(&guard);
-        young::hand_over();
+        ledger::hand_over();
         let (key, mut state) = (Key::new(), guard.state.lock());
         state.steps.exempting.insert(key, exemption.clone());
         // All threads share the one open step of a guard that finds its own, so their scopes are not nested.
@@ -179,7 +181,7 @@ impl AllowedStep {
 
 impl Drop for AllowedStep {
     fn drop(&mut self) {
-        young::hand_over();
+        ledger::hand_over();
         if process::is_off() {
             return;
         }

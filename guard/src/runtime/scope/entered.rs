@@ -1,6 +1,6 @@
 //! Changes to a thread's scopes.
 
-use crate::runtime::ledger::young;
+use crate::runtime::ledger;
 use crate::runtime::process::Key;
 use crate::runtime::thread::context::{self, Context, Scope};
 use crate::sys::lock::Own;
@@ -8,7 +8,7 @@ use crate::sys::lock::Own;
 /// Hands over the blocks that wait under the thread's present scopes, and then lets `work` change those.
 #[inline]
 pub(crate) fn change<R>(work: impl FnOnce(&mut Context) -> R) -> Option<R> {
-    young::hand_over();
+    ledger::hand_over();
     context::with(work)
 }
 

@@ -34,6 +34,15 @@ pub(crate) fn with<R>(work: impl FnOnce(&[Judging]) -> R) -> R {
     )
 }
 
+/// The step that alone judges the calling thread, if only a change of scopes or a new guard can alter that. Call it
+/// with tracking off.
+pub(crate) fn sole_step() -> Option<(Arc<LiveGuard>, StepId)> {
+    context::read(|context| {
+        let step = context.map_or_else(sole_unmarked_step, only_step)?;
+        Some((step.guard.clone(), step.step))
+    })
+}
+
 /// The guard of a program with no marked loop has no step of its own on any thread.
 #[inline(always)]
 fn unmarked_step() -> Option<Judging<'static>> {
@@ -41,11 +50,16 @@ fn unmarked_step() -> Option<Judging<'static>> {
     Some(Judging { guard, step, other })
 }
 
+#[inline(always)]
+fn sole_unmarked_step<'a>() -> Option<Judging<'a>> {
+    unmarked_step().filter(|_| process::newest_guard() == GuardId(1))
+}
+
 /// Most allocations are made in one step, which is all that judges them.
 #[inline(always)]
 fn only_step(context: &Context) -> Option<Judging<'_>> {
-    if let Some(step) = unmarked_step() {
-        return (process::newest_guard() == GuardId(1)).then_some(step);
+    if unmarked::get().is_some() {
+        return sole_unmarked_step();
     }
     let (innermost, outer) = context.scopes.split_last()?;
     let ((guard, step), other) = (innermost.step()?, None);

@@ -6,7 +6,11 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32, AtomicUsize};
 use std::time::{Duration, Instant};
 
-use super::{callers, calls, observe, switch};
+use super::calls::{self, ALLOC_ASYNC, FREE_ASYNC};
+use super::observe::{self, Told};
+use super::{callers, shortcut, switch};
+use crate::model::StackId;
+use crate::runtime::ledger::backlog;
 use crate::runtime::process;
 use crate::sys::cuda::{Driver, Handle};
 use crate::sys::cupti::{self, Call, CallbackId, Code, Domain};
@@ -98,10 +102,12 @@ pub(super) unsafe extern "system" fn callback(
     };
     // A framework makes these two calls for every tensor, so each entry and exit has its own copy of the code.
     match (id, call.site != 0) {
-        (calls::ALLOC_ASYNC, false) => usual_call::<{ calls::ALLOC_ASYNC }, false>(call),
-        (calls::ALLOC_ASYNC, true) => usual_call::<{ calls::ALLOC_ASYNC }, true>(call),
-        (calls::FREE_ASYNC, false) => usual_call::<{ calls::FREE_ASYNC }, false>(call),
-        (calls::FREE_ASYNC, true) => usual_call::<{ calls::FREE_ASYNC }, true>(call),
+        (ALLOC_ASYNC, false) if backlog::is_own() => {}
+        (ALLOC_ASYNC, false) => usual_call::<ALLOC_ASYNC, false>(call, StackId::NONE),
+        (ALLOC_ASYNC, true) => allocation_returns(call),
+        (FREE_ASYNC, false) => free_begins(call),
+        (FREE_ASYNC, true) if backlog::free_returns(call.has_succeeded()) => {}
+        (FREE_ASYNC, true) => usual_call::<FREE_ASYNC, true>(call, StackId::NONE),
         _ => any_call(id, call),
     }
 }
@@ -124,13 +130,32 @@ unsafe fn outside_calls(domain: Domain, id: CallbackId, data: *const c_void) {
     }
 }
 
+/// The stack is taken here, so that a line has the same one whichever way its block then goes.
 #[inline(never)]
-fn usual_call<const ID: CallbackId, const IS_EXIT: bool>(call: &Call) {
+fn allocation_returns(call: &Call) {
+    let stack = shortcut::stack(call);
+    if !shortcut::allocated(call, stack) {
+        usual_call::<ALLOC_ASYNC, true>(call, stack);
+        if SWITCH.mode.load(Relaxed) == Mode::OpenForGood as u8 {
+            shortcut::offer(call, stack);
+        }
+    }
+}
+
+#[inline(never)]
+fn free_begins(call: &Call) {
+    if !shortcut::freeing(call) {
+        usual_call::<FREE_ASYNC, false>(call, StackId::NONE);
+    }
+}
+
+#[inline(never)]
+fn usual_call<const ID: CallbackId, const IS_EXIT: bool>(call: &Call, stack: StackId) {
     take(
-        (ID, call),
+        (ID, call, stack),
         IS_EXIT,
         #[inline(always)]
-        |is_for_good| observe::usual_call(ID, call, IS_EXIT, is_for_good),
+        |is_for_good| observe::usual_call((ID, call, stack), IS_EXIT, is_for_good),
     );
 }
 
@@ -138,7 +163,7 @@ fn usual_call<const ID: CallbackId, const IS_EXIT: bool>(call: &Call) {
 fn any_call(id: CallbackId, call: &Call) {
     match id {
         calls::HEARTBEAT => HEARD_HEARTBEAT.set(true),
-        _ => take((id, call), call.site != 0, |it| {
+        _ => take((id, call, StackId::NONE), call.site != 0, |it| {
             observe::any_call(id, call, it)
         }),
     }
@@ -146,7 +171,7 @@ fn any_call(id: CallbackId, call: &Call) {
 
 /// `observe` is told whether the watch is kept for good.
 #[inline(always)]
-fn take((id, call): (CallbackId, &Call), is_exit: bool, observe: impl FnOnce(bool)) {
+fn take((id, call, stack): Told, is_exit: bool, observe: impl FnOnce(bool)) {
     // A call that has no parameters can only be one that synchronises.
     if (call.parameters.is_null() && !calls::WAITS.contains(&id))
         || Tracking::current() == Tracking::Off
@@ -164,7 +189,7 @@ fn take((id, call): (CallbackId, &Call), is_exit: bool, observe: impl FnOnce(boo
             #[inline(always)]
             || match lacks_entry {
                 false => observe(is_for_good),
-                true => observe::whole_call(id, call, is_for_good),
+                true => observe::whole_call((id, call, stack), is_for_good),
             },
         );
         if is_exit {

@@ -11,6 +11,7 @@ mod observe;
 pub(super) mod on_demand;
 mod pace;
 mod places;
+mod shortcut;
 mod streams;
 mod switch;
 #[cfg(all(test, target_os = "linux"))]

@@ -11,7 +11,7 @@ use super::mapping::Mappings;
 use super::objects::Owners;
 use super::places::Places;
 use super::streams::{Captures, Stream};
-use crate::model::{Layer, Marks, Memory, Ordinal, Place, Size};
+use crate::model::{Layer, Marks, Memory, Ordinal, Place, Size, StackId};
 use crate::runtime::guard::unmarked;
 use crate::runtime::ledger::blocks::DRIVER;
 use crate::runtime::ledger::events::{self, Freeing, NewBlock};
@@ -26,9 +26,9 @@ use crate::sys::lock::Lock;
 /// What the watch has learnt from the calls so far.
 pub(super) struct Knowledge {
     pub owners: Owners,
-    captures: Captures,
+    pub captures: Captures,
     mappings: Mappings,
-    places: Places,
+    pub places: Places,
     /// Memory that another process or API owns, whose free gives nothing back.
     imports: Lock<BTreeSet<u64>>,
 }
@@ -73,6 +73,9 @@ pub(super) fn context_ends(context: Handle) {
     }
 }
 
+/// A call with its id, and its stack if that has been taken.
+pub(super) type Told<'a> = (CallbackId, &'a Call, StackId);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Entry,
@@ -91,28 +94,32 @@ impl Phase {
 /// Takes the entry or the exit of `cuMemAllocAsync` or `cuMemFreeAsync`. `is_for_good` says whether the watch will
 /// see the block's free.
 #[inline(always)]
-pub(super) fn usual_call(id: CallbackId, call: &Call, is_exit: bool, is_for_good: bool) {
+pub(super) fn usual_call(told @ (_, call, _): Told, is_exit: bool, is_for_good: bool) {
     let _in_callback = InCallback::new(call.context);
-    observe(id, call, Phase::of(is_exit), is_for_good);
+    observe(told, Phase::of(is_exit), is_for_good);
 }
 
 /// The same for any other call.
 pub(super) fn any_call(id: CallbackId, call: &Call, is_for_good: bool) {
     let _in_callback = InCallback::new(call.context);
-    observe_any(id, call, Phase::of(call.site != 0), is_for_good);
+    observe_any(
+        (id, call, StackId::NONE),
+        Phase::of(call.site != 0),
+        is_for_good,
+    );
 }
 
 /// Takes an exit whose entry was never told.
 #[cold]
-pub(super) fn whole_call(id: CallbackId, call: &Call, is_for_good: bool) {
+pub(super) fn whole_call(told @ (_, call, _): Told, is_for_good: bool) {
     let _in_callback = InCallback::new(call.context);
-    observe_any(id, call, Phase::LateEntry, is_for_good);
-    observe_any(id, call, Phase::Exit, is_for_good);
+    observe_any(told, Phase::LateEntry, is_for_good);
+    observe_any(told, Phase::Exit, is_for_good);
 }
 
 #[cold]
 #[inline(never)]
-fn observe_any(id: CallbackId, call: &Call, phase: Phase, is_for_good: bool) {
+fn observe_any(told @ (id, call, _): Told, phase: Phase, is_for_good: bool) {
     let is_paused = !ARE_EVENTS_WATCHED.load(Relaxed);
     if is_paused && calls::OF_EVENTS.contains(&id) {
         return;
@@ -130,11 +137,11 @@ fn observe_any(id: CallbackId, call: &Call, phase: Phase, is_for_good: bool) {
         KNOWN.owners.remove(block);
         KNOWN.mappings.array_lets_go(block);
     }
-    observe(id, call, phase, is_for_good);
+    observe(told, phase, is_for_good);
 }
 
 #[inline(always)]
-fn observe(id: CallbackId, call: &Call, phase: Phase, is_for_good: bool) {
+fn observe((id, call, stack): Told, phase: Phase, is_for_good: bool) {
     let (Some(kind), Some(driver)) = (calls::kind(id), cuda::loaded()) else {
         return;
     };
@@ -145,6 +152,7 @@ fn observe(id: CallbackId, call: &Call, phase: Phase, is_for_good: bool) {
         parameters: unsafe { Parameters::new(call.parameters) },
         context: call.context_id,
         owner: call.context,
+        stack,
         is_for_good,
     };
     // SAFETY: the scratch word is the subscriber's own until the call has returned.
@@ -152,9 +160,7 @@ fn observe(id: CallbackId, call: &Call, phase: Phase, is_for_good: bool) {
     if phase != Phase::Exit {
         return seen.entering(scratch, phase == Phase::Entry);
     }
-    // SAFETY: on exit it points at the call's result.
-    let status = unsafe { call.status.as_ref() }.copied();
-    let has_succeeded = status == Some(Status::SUCCESS);
+    let has_succeeded = call.has_succeeded();
     match kind {
         Kind::Free(_) => {
             if FREEING.try_with(|it| it.borrow_mut().end(has_succeeded)) != Ok(true)
@@ -170,7 +176,7 @@ fn observe(id: CallbackId, call: &Call, phase: Phase, is_for_good: bool) {
             }
         }
         _ if has_succeeded => seen.succeeded(scratch.map(|word| *word)),
-        _ if status == Some(Status::OUT_OF_MEMORY) => seen.failed(),
+        _ if call.status() == Some(Status::OUT_OF_MEMORY) => seen.failed(),
         _ => {}
     }
 }
@@ -184,6 +190,7 @@ struct Seen {
     /// CUPTI's number for the caller's context, and its handle.
     context: u32,
     owner: Handle,
+    stack: StackId,
     is_for_good: bool,
 }
 
@@ -351,9 +358,20 @@ impl Seen {
                 }
                 _ => {}
             }
-            allocated(place, address, bytes, marks);
+            self.allocated(place, address, bytes, marks);
         }
         self.driver.note_use();
+    }
+
+    #[inline(always)]
+    fn allocated(self, place: Place, address: u64, bytes: u64, marks: Marks) {
+        let mut new = NewBlock::new(place, address, Size::bytes(bytes));
+        (new.block.marks, new.block.stack, new.is_driver_call) = (marks, self.stack, true);
+        allocators::allocated_below(
+            new.address,
+            #[inline(always)]
+            || events::allocated_uncontained(&new),
+        );
     }
 
     /// Takes the successful calls that do not simply give a block.
@@ -388,7 +406,7 @@ impl Seen {
             kind => match parameters.memory_node(kind) {
                 Some(MemoryNode::Allocation(node)) => {
                     let place = node.properties.place().unwrap_or_else(|| self.on_device());
-                    allocated(place, node.address, node.bytes, Marks::default());
+                    self.allocated(place, node.address, node.bytes, Marks::default());
                     self.driver.note_use();
                 }
                 Some(MemoryNode::Free(block) | MemoryNode::MovedGraph(block)) => {
@@ -416,15 +434,4 @@ impl Seen {
 fn reserved(driver: &'static Driver) -> Option<u64> {
     let read = |it: &Driver| it.read(it.current_device()?, [Counter::Reserved]);
     driver.ask(read).map(|[reserved]| reserved.get())
-}
-
-#[inline(always)]
-fn allocated(place: Place, address: u64, bytes: u64, marks: Marks) {
-    let mut new = NewBlock::new(place, address, Size::bytes(bytes));
-    (new.block.marks, new.is_driver_call) = (marks, true);
-    allocators::allocated_below(
-        new.address,
-        #[inline(always)]
-        || events::allocated_uncontained(&new),
-    );
 }

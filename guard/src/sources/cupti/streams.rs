@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use crate::runtime::ledger::backlog;
 use crate::sys::cuda::{Driver, Handle};
 use crate::sys::lock::Lock;
 
@@ -48,6 +49,12 @@ impl Captures {
         open.retain(|&(other, _)| other != stream);
         open.push((stream, makes_graph));
         self.count.store(open.len(), Relaxed);
+        drop(open);
+        backlog::close();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.lock().is_empty()
     }
 
     /// Says whether the graph that the capture ends in is a new one.

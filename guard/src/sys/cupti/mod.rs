@@ -40,8 +40,7 @@ pub(crate) struct Call {
     pub site: c_int,
     _function: *const c_char,
     pub parameters: *const c_void,
-    /// Valid on exit.
-    pub status: *const Status,
+    status: *const Status,
     _symbol: *const c_char,
     /// The calling thread's, or null.
     pub context: Handle,
@@ -49,6 +48,20 @@ pub(crate) struct Call {
     pub context_id: u32,
     /// The subscriber's own, from entry to exit.
     pub scratch: *mut u64,
+}
+
+impl Call {
+    /// The call's result, at its exit.
+    #[inline]
+    pub fn status(&self) -> Option<Status> {
+        // SAFETY: at the exit, CUPTI has set the pointer.
+        (self.site != 0).then(|| unsafe { self.status.as_ref() }.copied())?
+    }
+
+    #[inline]
+    pub fn has_succeeded(&self) -> bool {
+        self.status() == Some(Status::SUCCESS)
+    }
 }
 
 /// Its data is a [`Call`] in the driver's domain, and starts with a [`Code`] in the state domain.

@@ -59,6 +59,18 @@ fn compute(mut time: Duration) {
     }
 }
 
+/// It is busy for so long that its calls come to wait for the ticker. Its leak begins only then.
+fn with_a_late_leak() {
+    let (mut server, start) = (Server::default(), Instant::now());
+    for request in 0..3000 {
+        server.request();
+        if request < 2000 {
+            server.leaked.clear();
+        }
+        sleep((Duration::from_micros(400) * request).saturating_sub(start.elapsed()));
+    }
+}
+
 fn with_idle_gaps() {
     let mut server = Server::default();
     for requests in std::hint::black_box([60, 5, 5, 50]) {
@@ -175,6 +187,7 @@ pub fn shape(name: &str) -> Option<fn()> {
         "load" => || drop(load()),
         "load_and_few_requests" => || drop((load(), Server::serve(3))),
         "load_and_requests" => || drop((load(), Server::serve(30))),
+        "late_leak" => with_a_late_leak,
         "idle_gaps" => with_idle_gaps,
         "slow_tidying" => with_slow_tidying,
         "last_small_loop" => with_a_last_small_loop,

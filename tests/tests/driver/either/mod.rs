@@ -6,6 +6,7 @@
 )]
 
 mod adaptive;
+mod backlog;
 mod blind;
 pub mod calls;
 mod counters;

@@ -1,0 +1,154 @@
+//! Records the calls that the backlog has listed, with tracking off.
+
+use std::slice;
+use std::sync::Arc;
+
+use super::blocks::{DRIVER, Entry};
+use super::counting::{count, free, free_outside_steps};
+use crate::engine::BlockKey;
+use crate::model::{Block, Marks, Place, Size, StackId, StepId};
+use crate::runtime::guard::{LiveGuard, unmarked};
+use crate::runtime::process;
+use crate::runtime::thread::attribution::Judging;
+use crate::session::{Claim, Event};
+
+/// The position of an address among those of a turn.
+#[derive(Clone, Copy)]
+pub(super) struct Slot(pub u32);
+
+#[derive(Clone, Copy)]
+pub(super) struct Call {
+    pub address: u64,
+    pub slot: Slot,
+    /// `None` for a free.
+    pub allocation: Option<Allocation>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Allocation {
+    pub size: Size,
+    pub stack: StackId,
+    /// Whether a kernel was launched since the allocation before it.
+    pub has_launched: bool,
+}
+
+/// The step that judges a turn's calls, and where their blocks lie.
+pub(super) struct Owner {
+    pub guard: Arc<LiveGuard>,
+    pub step: StepId,
+    pub place: Place,
+}
+
+/// A block that the owner has counted in this turn, and that is in no table yet.
+#[derive(Clone, Copy)]
+struct Recent {
+    address: u64,
+    size: Size,
+    key: BlockKey,
+}
+
+pub(super) struct Turn {
+    /// `None` between turns.
+    pub owner: Option<Owner>,
+    /// Those that are to be recorded next.
+    pub calls: Vec<Call>,
+    /// By their slots.
+    blocks: Vec<Option<Recent>>,
+}
+
+impl Turn {
+    pub const fn new() -> Self {
+        Self {
+            owner: None,
+            calls: Vec::new(),
+            blocks: Vec::new(),
+        }
+    }
+
+    /// Tells the guard of the calls, which have used this many slots.
+    pub fn record(&mut self, slots: usize) {
+        let Some(owner) = &self.owner else { return };
+        self.blocks.resize(slots, None);
+        let mut calls = self.calls.iter();
+        while let Some(call) = owner.record_plain(&mut calls, &mut self.blocks) {
+            let recent = self.blocks[call.slot.0 as usize].take();
+            recent.inspect(|&it| owner.add_to_table(it));
+            owner.record_any(call);
+        }
+    }
+
+    /// Puts the blocks that outlive the turn among the live blocks.
+    pub fn end(&mut self) {
+        if let Some(owner) = self.owner.take() {
+            (self.blocks.drain(..).flatten()).for_each(|it| owner.add_to_table(it));
+        }
+    }
+}
+
+impl Owner {
+    fn judging(&self) -> Judging<'_> {
+        let (guard, step, other) = (&self.guard, self.step, None);
+        Judging { guard, step, other }
+    }
+
+    /// Records calls for as long as they concern no table and no exemption, and returns the first that does.
+    fn record_plain(
+        &self,
+        calls: &mut slice::Iter<Call>,
+        blocks: &mut [Option<Recent>],
+    ) -> Option<Call> {
+        let mut feed = self.guard.feed();
+        if !matches!(self.judging().exemption(&mut feed.state.steps), Some(None)) {
+            return calls.next().copied();
+        }
+        let mut block = Block::new(self.place, Size::ZERO, StackId::NONE);
+        for call @ &Call { address, slot, .. } in calls {
+            let recent = &mut blocks[slot.0 as usize];
+            match (call.allocation, *recent) {
+                (Some(new), None) => {
+                    (block.size, block.stack) = (new.size, new.stack);
+                    feed.before_allocating(&block, new.has_launched);
+                    let (size, Some(session)) = (new.size, feed.state.cell.drain()) else {
+                        return Some(*call);
+                    };
+                    let Some(key) = session.judge.new_key(self.step, &block) else {
+                        return Some(*call);
+                    };
+                    session.apply(Event::Allocated(key, size, Marks::default(), None));
+                    *recent = Some(Recent { address, size, key });
+                }
+                (None, Some(Recent { size, key, .. })) => {
+                    let session = feed.state.cell.drain();
+                    session.map(|it| it.apply(Event::Freed(key, size, self.step)));
+                    *recent = None;
+                }
+                _ => return Some(*call),
+            }
+        }
+        None
+    }
+
+    #[inline(never)]
+    fn record_any(&self, call: Call) {
+        let (address, judging) = (DRIVER.address(call.address), [self.judging()]);
+        let Some(Allocation {
+            size,
+            stack,
+            has_launched,
+        }) = call.allocation
+        else {
+            address.remove().inspect(|it| free(it, &judging));
+            return;
+        };
+        has_launched.then(unmarked::note_launch);
+        let mut entry = Entry::new(Block::new(self.place, size, stack), process::epoch());
+        count(&mut entry, (call.address, None), true, &judging);
+        address.insert(entry).inspect(free_outside_steps);
+    }
+
+    fn add_to_table(&self, Recent { address, size, key }: Recent) {
+        let mut entry = Entry::new(Block::new(self.place, size, key.stack), process::epoch());
+        entry.add(&self.guard, Claim::Counted(key));
+        (DRIVER.address(address).insert(entry)).inspect(free_outside_steps);
+    }
+}
