@@ -107,7 +107,8 @@ fn threads_with_their_own_streams_share_a_pool() {
 #[test]
 #[ignore = "needs a GPU"]
 fn reuse_over_the_per_thread_stream_is_refused() {
-    let cuda = Cuda::new(context().per_thread_stream());
+    let stream = context().per_thread_stream();
+    let cuda = Cuda::new(stream.clone());
     assert!(matches!(
         Pool::new(cuda.clone()),
         Err(Error::Unsupported { .. })
@@ -120,6 +121,8 @@ fn reuse_over_the_per_thread_stream_is_refused() {
         cuda.alloc_zeros::<u8>(2).unwrap().to_host().unwrap(),
         [0, 0]
     );
+    // Driver 580 can hang if a thread ends while its own stream is busy.
+    stream.synchronize().unwrap();
 }
 
 #[test]
