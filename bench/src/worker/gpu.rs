@@ -14,6 +14,9 @@ use gpu_guard_examples::model::{BATCH_SIZE, Model, WIDTH};
 use super::{SETTLING_STEPS, cupti, ensure_judged, nested, serve_turns, time};
 use crate::protocol::{Absent, Mode, Outcome, Watcher, failed};
 
+/// In the first quarter of a second of its work, a program with no marked loop judges its calls itself.
+const SETTLING_STEPS_UNDER_RUN: usize = 200;
+
 pub fn context() -> Outcome<Arc<CudaContext>> {
     usable_gpu().map_err(Absent::Skipped)
 }
@@ -47,7 +50,11 @@ impl<F: FnMut() -> Outcome> Workload<F> {
             Some(guard) if mode == Mode::Watched => guard.step(&mut self.step),
             _ => (self.step)(),
         };
-        (0..SETTLING_STEPS).try_for_each(|_| step(Mode::Watched))?;
+        let settling = match watcher {
+            Watcher::Injected => SETTLING_STEPS_UNDER_RUN,
+            _ => SETTLING_STEPS,
+        };
+        (0..settling).try_for_each(|_| step(Mode::Watched))?;
         serve_turns(self.description, |mode| {
             time(self.operations, || {
                 (0..self.steps).try_for_each(|_| step(mode))

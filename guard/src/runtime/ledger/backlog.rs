@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::blocks::DRIVER;
+use super::credit::Credit;
 use super::turn::{Allocation, Call, Owner, Slot, Turn};
 use crate::model::{Place, Size, StackId};
 use crate::runtime::guard::{LiveGuard, unmarked};
@@ -25,14 +26,6 @@ use crate::sys::lock::{Lock, Tracking};
 
 /// An allocation closes a turn that has this many calls waiting.
 const MOST_CALLS: usize = 8192;
-
-/// Short turns cost more than they save, so each is paid for before the thread gets another. That takes this many
-/// allocations outside a turn, or a few inside one.
-const COST_OF_A_TURN: u32 = 1024;
-const WORTH_OF_A_CALL: u32 = COST_OF_A_TURN / 16;
-
-/// This is far less, or a few allocations between steps would leave the steps themselves without turns.
-const COST_OF_A_REFUSAL: u32 = 16;
 
 /// The steps that a guard finds in a turn are timed and given readings only at the next tick. That would distort a
 /// run of fewer ticks than this.
@@ -72,16 +65,16 @@ static IS_FREEING: AtomicBool = AtomicBool::new(false);
 static TURN: Lock<Turn> = Lock::new(Turn::new());
 
 struct Caller {
-    /// Its latest turn, and what it still owes for that.
+    /// Its latest turn.
     number: Cell<u64>,
-    debt: Cell<u32>,
+    credit: Credit,
     /// Whether it is inside a free that it has listed.
     is_freeing: Cell<bool>,
 }
 
 thread_local! {
     static CALLER: Caller = const {
-        Caller { number: Cell::new(NO_TURN), debt: Cell::new(0), is_freeing: Cell::new(false) }
+        Caller { number: Cell::new(NO_TURN), credit: Credit::new(), is_freeing: Cell::new(false) }
     };
 }
 
@@ -100,12 +93,12 @@ pub(crate) fn is_own() -> bool {
 /// Counts an allocation outside a turn, and says whether the thread may now have one.
 #[inline(always)]
 pub(crate) fn is_due() -> bool {
-    caller(|it| it.debt.replace(it.debt.get().saturating_sub(1)) <= 1)
+    caller(|it| it.credit.earn_outside_a_turn())
 }
 
 /// Gives the calling thread a turn, if that suits both the guards and the source. Its blocks lie in `place`.
 pub(crate) fn open(place: Place, suits_source: impl FnOnce() -> bool) {
-    CALLER.with(|it| it.debt.set(COST_OF_A_REFUSAL));
+    CALLER.with(|it| it.credit.pay_for_asking());
     let (mut turn, number) = (TURN.lock(), NEXT.fetch_add(1, Relaxed));
     // The turn shows before the conditions are read, so a thread that changes one of them will close it.
     if (OPEN.0.compare_exchange(CLOSED, number, SeqCst, Relaxed)).is_err() {
@@ -119,7 +112,7 @@ pub(crate) fn open(place: Place, suits_source: impl FnOnce() -> bool) {
     LIST.lock().number = number;
     CALLER.with(|it| {
         it.number.set(number);
-        it.debt.set(COST_OF_A_TURN);
+        it.credit.pay_for_a_turn();
     });
 }
 
@@ -169,7 +162,7 @@ pub(crate) fn allocated(address: u64, size: Size, stack: StackId) -> bool {
                 slot,
                 allocation,
             });
-            (caller.debt).set(caller.debt.get().saturating_sub(WORTH_OF_A_CALL));
+            caller.credit.earn_in_a_turn();
             true
         },
     )

@@ -16,8 +16,7 @@ pub(super) type Entry = LiveBlock<Arc<LiveGuard>>;
 #[repr(align(128))]
 struct Shard(Lock<FxHashMap<u64, Entry>>);
 
-/// The blocks of a set of addresses in which no two start at the same one. Few shards stay in the
-/// processor's cache, and are enough where each call is slow anyway.
+/// The blocks of a set of addresses in which no two start at the same one.
 ///
 /// Addresses that differ only in their lowest `NEAR` bits share a shard.
 pub(crate) struct Table<const SHARDS: usize = 16, const NEAR: u32 = 0>([Shard; SHARDS]);
@@ -25,8 +24,8 @@ pub(crate) struct Table<const SHARDS: usize = 16, const NEAR: u32 = 0>([Shard; S
 /// Allocators give each thread regions of its own, and fill one before the next.
 static HEAP: Table<512, 18> = Table::new();
 
-/// CUDA's unified addresses, and its handles.
-pub(crate) static DRIVER: Table = Table::new();
+/// CUDA's unified addresses, and its handles. With 16 shards, eight threads slowed each other.
+pub(crate) static DRIVER: Table<256> = Table::new();
 
 /// The first block of a region has the region's address, so lent blocks need a table of their own.
 static LENT: Table<64> = Table::new();

@@ -136,7 +136,7 @@ impl<'a> Freeing<'a> {
 }
 
 /// Ends the live blocks of a source that will report no more, but for those that `stays` picks.
-pub(crate) fn forget(table: &Table, stays: impl Fn(u64) -> bool) {
+pub(crate) fn forget<const SHARDS: usize>(table: &Table<SHARDS>, stays: impl Fn(u64) -> bool) {
     backlog::close();
     let _untracked = Tracking::Off.limit();
     for address in table.addresses().into_iter().filter(|&it| !stays(it)) {

@@ -4,6 +4,7 @@ pub(crate) mod backlog;
 pub(crate) mod blocks;
 pub(super) mod budget;
 mod counting;
+mod credit;
 pub(crate) mod events;
 pub(crate) mod pause;
 pub(super) mod scan;

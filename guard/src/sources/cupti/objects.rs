@@ -76,3 +76,20 @@ impl Owners {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_events_that_count_as_live_are_the_fewest_since_it_was_last_asked() {
+        let owners = Owners::new();
+        let add = |address| owners.add(address, std::ptr::null_mut(), Layer::Events);
+        (1..=5).for_each(add);
+        assert_eq!(owners.take_events(), (5, 0));
+        (4..=5).for_each(|address| owners.remove(address));
+        (6..=9).for_each(add);
+        assert_eq!(owners.take_events(), (4, 3));
+        assert_eq!(owners.take_events(), (0, 7));
+    }
+}
