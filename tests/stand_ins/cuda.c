@@ -35,6 +35,10 @@ static word captured_stream, captured_graph;
 static __thread word contexts[8];
 static __thread int depth, is_in_callback;
 
+// A test may have this called in each of its thread's calls, when the work is done and CUPTI has yet to hear of it.
+static __thread void (*before_exit)(void);
+void stand_in_before_exit(void (*hook)(void)) { before_exit = hook; }
+
 static void tell(uint32_t id, Call *call) {
     if (is_in_callback) {
         fprintf(stderr, "the driver was called inside a callback: %s\n", call->function);
@@ -58,6 +62,7 @@ static void tell(uint32_t id, Call *call) {
     pthread_mutex_lock(&state);                                                                        \
     status = (result);                                                                                 \
     pthread_mutex_unlock(&state);                                                                      \
+    if (before_exit) before_exit();                                                                    \
     call.is_exit = 1;                                                                                  \
     tell(id, &call);                                                                                   \
     return status;                                                                                     \

@@ -63,7 +63,7 @@ pub(crate) fn fresh<T, E>(
     allocate: impl FnOnce() -> Result<T, E>,
     address: impl FnOnce(&T) -> u64,
 ) -> Result<T, E> {
-    // The backlog's blocks are not noted as seen below.
+    // A block that went to the backlog would not be noted as seen below, and so would count twice.
     backlog::close();
     OVERLAP.with(|overlap| {
         overlap.seen_below.set(None);

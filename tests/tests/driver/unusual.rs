@@ -2,11 +2,9 @@
 
 use std::mem::zeroed;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
 use cudarc::driver::sys;
-use gpu_guard::Check;
+use gpu_guard::{Check, Threads};
 use gpu_guard_tests::verdict::*;
 
 use crate::either::calls::*;
@@ -55,24 +53,33 @@ driver_test! {
     }
 }
 
+/// The bytes that are live after a step in which `hook` runs inside a free that waits in the backlog.
+fn live_after_a_free(stream: usize, hook: extern "C" fn()) -> u64 {
+    let before_exit =
+        unsafe { function::<extern "C" fn(Option<extern "C" fn()>)>("stand_in_before_exit") };
+    use_device(0);
+    let guard = no_growth().threads(Threads::Current).build();
+    guard.step(|| {
+        (0..20).for_each(|_| free_async(pooled(SIZE)));
+        let block = pooled(KIB);
+        before_exit(Some(hook));
+        unsafe { sys::cuMemFreeAsync(block, stream as _) };
+        before_exit(None);
+    });
+    guard.finish().usage[0].live.get()
+}
+
 driver_test! {
-    fn a_free_that_fails_hides_no_leak_while_another_thread_reads() {
-        use_device(0);
-        let (guard, is_over) = (no_growth().build(), AtomicBool::new(false));
-        let step = || {
-            (0..20).for_each(|_| free_async(pooled(SIZE)));
-            let result = unsafe { sys::cuMemFreeAsync(pooled(KIB), 3 as _) };
-            assert_ne!(result, sys::CUresult::CUDA_SUCCESS);
-        };
-        std::thread::scope(|scope| {
-            scope.spawn(|| while !is_over.load(Relaxed) {
-                guard.stats();
-                std::thread::sleep(Duration::from_micros(200));
-            });
-            (0..500).for_each(|_| guard.step(step));
-            is_over.store(true, Relaxed);
-        });
-        assert_eq!(guard.finish().usage[0].live.get(), 500 * KIB as u64);
+    fn a_free_counts_only_if_it_succeeds_whatever_another_thread_does_meanwhile() {
+        const NO_STREAM: usize = 3;
+        extern "C" fn nothing() {}
+        extern "C" fn allocate() {
+            std::thread::spawn(|| (use_device(0), pooled(MIB)).1).join().unwrap();
+        }
+        for hook in [nothing, allocate] {
+            assert_eq!(live_after_a_free(0, hook), 0);
+            assert_eq!(live_after_a_free(NO_STREAM, hook), KIB as u64);
+        }
     }
 }
 

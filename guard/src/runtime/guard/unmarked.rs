@@ -87,9 +87,9 @@ pub(crate) fn take_launch() -> bool {
 }
 
 impl Feed<'_> {
-    /// Ends a step, if one ends before this block.
+    /// Ends a step, if one ends before this block. `has_launched` says whether a kernel came since the one before.
     #[inline(always)]
-    pub fn before_allocating(&mut self, block: &Block, has_launched: bool) {
+    pub fn before_allocating(&mut self, block: &Block, has_launched: impl FnOnce() -> bool) {
         let state = &mut *self.state;
         // Events are watched only at times, so they would make the steps uneven.
         let Some(steps) = (state.unmarked.as_mut()).filter(|_| block.place.layer != Layer::Events)
@@ -98,7 +98,7 @@ impl Feed<'_> {
         };
         let mut live = || state.cell.drain().map_or(0, |it| it.judge.live_blocks());
         let start = (block.place.is_from_driver()).then(|| steps.finder.use_device(&mut live));
-        let boundary = (steps.finder).allocating((block.stack, block.size), has_launched, live);
+        let boundary = (steps.finder).allocating((block.stack, block.size), has_launched(), live);
         if let Some(boundary) = start.flatten().or(boundary) {
             self.cross(boundary);
         }

@@ -1,42 +1,37 @@
 //! The driver calls of one thread, listed as they come and recorded later.
 //!
 //! A framework launches kernels between its allocations, which drives the guard out of the processor's caches. So
-//! while one thread does all the allocating, and one step judges it, each call only joins a list. A block that comes
-//! and goes within that *turn* never enters the table of live blocks.
+//! while one thread does all the allocating, and one step judges it, each call only joins a list. That time is the
+//! thread's *turn*. A block that comes and goes within it never enters the table of live blocks.
 //!
-//! The turn is closed, on whichever thread, before any other block comes or goes, before the live blocks or the
-//! statistics are read, and before any thread's scopes change. So the guard hears of everything in its true order.
+//! Any thread closes the turn before it tells a guard of another block, reads the live blocks or the statistics, or
+//! changes its scopes. So the guard hears of everything in its true order.
 
 use std::cell::Cell;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::{Duration, Instant};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::blocks::DRIVER;
 use super::credit::Credit;
 use super::turn::{Allocation, Call, Owner, Slot, Turn};
-use crate::model::{Place, Size, StackId};
+use crate::config::keepers;
+use crate::model::{Place, Size, StackId, Watch};
 use crate::runtime::guard::{LiveGuard, unmarked};
 use crate::runtime::process::{self, recording};
 use crate::runtime::thread::attribution;
-use crate::sys::lock::{Lock, Tracking};
+use crate::sys::lock::{Lock, Locked, Tracking};
 
-/// An allocation closes a turn that has this many calls waiting.
+/// Once this many calls are waiting, the next closes the turn.
 const MOST_CALLS: usize = 8192;
 
-/// The steps that a guard finds in a turn are timed and given readings only at the next tick. That would distort a
-/// run of fewer ticks than this.
+/// With no marked loop, there is no turn until the program has been allocating for this many ticks. The steps of a
+/// turn get their times and readings only at the next tick, which would distort a shorter run.
 const LEAST_BUSY_TICKS: u64 = 25;
 
-/// A free may wait for the driver, whose lock the waiting thread may hold. One that fails is far quicker than this.
-const LONGEST_WAIT: Duration = Duration::from_millis(10);
-
-/// The number of no turn, and that which a thread has before its first.
+/// This stands for a turn's number while none is open.
 const CLOSED: u64 = 0;
-const NO_TURN: u64 = u64::MAX;
 
 /// The number of the turn that is open. Every allocation reads it, so it has a cache line to itself.
 #[repr(align(128))]
@@ -58,14 +53,15 @@ static LIST: Lock<List> = Lock::new(List {
     slots: FxHashMap::with_hasher(FxBuildHasher),
 });
 
-/// Whether the last call in the list is a free that has yet to return, and so may have to be withdrawn.
+/// Whether the last call in the list is a free that has yet to return, and so may still fail. Whoever clears this
+/// answers for that call: the freeing thread as it returns, or a thread that closes the turn before then.
 static IS_FREEING: AtomicBool = AtomicBool::new(false);
 
 /// Its lock comes before the list's, and is held while calls are recorded.
 static TURN: Lock<Turn> = Lock::new(Turn::new());
 
 struct Caller {
-    /// Its latest turn.
+    /// Its latest turn. Before its first, this is a number that no turn has.
     number: Cell<u64>,
     credit: Credit,
     /// Whether it is inside a free that it has listed.
@@ -74,7 +70,7 @@ struct Caller {
 
 thread_local! {
     static CALLER: Caller = const {
-        Caller { number: Cell::new(NO_TURN), credit: Credit::new(), is_freeing: Cell::new(false) }
+        Caller { number: Cell::new(u64::MAX), credit: Credit::new(), is_freeing: Cell::new(false) }
     };
 }
 
@@ -100,8 +96,8 @@ pub(crate) fn is_due() -> bool {
 pub(crate) fn open(place: Place, suits_source: impl FnOnce() -> bool) {
     CALLER.with(|it| it.credit.pay_for_asking());
     let (mut turn, number) = (TURN.lock(), NEXT.fetch_add(1, Relaxed));
-    // The turn shows before the conditions are read, so a thread that changes one of them will close it.
-    if (OPEN.0.compare_exchange(CLOSED, number, SeqCst, Relaxed)).is_err() {
+    // `OPEN` is set before the conditions are read, so a thread that changes one of them will see it and close the turn.
+    if turn.holds_a_free() || (OPEN.0.compare_exchange(CLOSED, number, SeqCst, Relaxed)).is_err() {
         return;
     }
     let step = attribution::sole_step().filter(|(guard, _)| suits(guard) && suits_source());
@@ -116,12 +112,25 @@ pub(crate) fn open(place: Place, suits_source: impl FnOnce() -> bool) {
     });
 }
 
-/// No call may wait while there is a trace, which has the time of each.
-fn suits(guard: &Arc<LiveGuard>) -> bool {
-    let found = &guard.state.lock().unmarked;
-    let is_young = (found.as_ref()).is_some_and(|it| it.finder.busy_ticks() < LEAST_BUSY_TICKS);
-    let lacks_ticker = unmarked::get().is_some_and(|it| it.is_stopped.load(SeqCst));
-    guard.watches_driver_calls.load(Relaxed) && !(is_young || lacks_ticker || recording::is_on())
+/// Whether a guard's calls may wait. They may not while there is a trace, which has the time of each.
+fn suits(guard: &LiveGuard) -> bool {
+    // Steps that are found late would misdate the small blocks that keepers follow, and the ticker must be on time.
+    let may_find_steps_late = |unmarked: &unmarked::Unmarked| {
+        let is_busy = unmarked.is_ticking.load(SeqCst) || unmarked.is_stopped.load(SeqCst);
+        let busy_ticks = || Some(guard.state.lock().unmarked.as_ref()?.finder.busy_ticks());
+        !is_busy && !keepers::are_on() && busy_ticks() >= Some(LEAST_BUSY_TICKS)
+    };
+    guard.settings.watch == Watch::Auto
+        && !recording::is_on()
+        && unmarked::get().is_none_or(may_find_steps_late)
+}
+
+impl Caller {
+    /// The list, if it takes another call of this thread's.
+    #[inline(always)]
+    fn list(&self) -> Option<Locked<'static, List>> {
+        Some(LIST.lock()).filter(|it| it.number == self.number.get() && it.calls.len() < MOST_CALLS)
+    }
 }
 
 impl List {
@@ -145,10 +154,9 @@ pub(crate) fn allocated(address: u64, size: Size, stack: StackId) -> bool {
     caller(
         #[inline(always)]
         |caller| {
-            let mut list = LIST.lock();
-            if list.number != caller.number.get() || list.calls.len() >= MOST_CALLS {
+            let Some(mut list) = caller.list() else {
                 return false;
-            }
+            };
             let slot = list.slots.get(&address).copied();
             let slot = slot.unwrap_or_else(|| list.new_slot(address));
             let has_launched = unmarked::take_launch();
@@ -168,7 +176,8 @@ pub(crate) fn allocated(address: u64, size: Size, stack: StackId) -> bool {
     )
 }
 
-/// The same for a free that is about to be made. The size of a block that is not known has to be asked for at once.
+/// The same for a free that is about to be made. That of an unknown block is not listed, since the driver can tell
+/// its size only now.
 #[inline(always)]
 pub(crate) fn freeing(address: u64) -> bool {
     if Tracking::current() == Tracking::Off || process::is_off() {
@@ -177,10 +186,9 @@ pub(crate) fn freeing(address: u64) -> bool {
     caller(
         #[inline(always)]
         |caller| {
-            let mut list = LIST.lock();
-            if list.number != caller.number.get() {
+            let Some(mut list) = caller.list() else {
                 return false;
-            }
+            };
             let slot = list.slots.get(&address).copied();
             let Some(slot) = slot.or_else(|| list.slot_of_older(address)) else {
                 return false;
@@ -202,20 +210,20 @@ pub(crate) fn freeing(address: u64) -> bool {
 #[inline(always)]
 pub(crate) fn free_returns(has_succeeded: bool) -> bool {
     let was_listed = caller(|it| it.is_freeing.replace(false));
-    if was_listed {
-        if !has_succeeded {
-            withdraw_free();
-        }
-        IS_FREEING.store(false, Release);
+    if was_listed && !(has_succeeded && IS_FREEING.swap(false, AcqRel)) {
+        settle_free(has_succeeded);
     }
     was_listed
 }
 
+/// Ends a free that has failed, or whose turn was closed while it was under way.
 #[cold]
-fn withdraw_free() {
-    let mut list = LIST.lock();
-    if caller(|it| it.number.get() == list.number) {
-        list.calls.pop();
+fn settle_free(has_succeeded: bool) {
+    let mut turn = TURN.lock();
+    if IS_FREEING.swap(false, AcqRel) {
+        LIST.lock().calls.pop();
+    } else {
+        process::catch_own_panic(|| turn.end_held_free(has_succeeded));
     }
 }
 
@@ -239,26 +247,22 @@ fn record(is_last: bool) {
     if Tracking::current() == Tracking::Off || process::is_off() {
         return;
     }
-    let (mut turn, mut since) = (TURN.lock(), None);
+    let mut turn = TURN.lock();
     let mut list = LIST.lock();
-    while IS_FREEING.load(Acquire)
-        && since.get_or_insert_with(Instant::now).elapsed() < LONGEST_WAIT
-    {
-        drop(list);
-        std::thread::yield_now();
-        list = LIST.lock();
-    }
-    let slots = list.slots.len();
+    let is_freeing = IS_FREEING.fetch_and(!is_last, AcqRel);
+    let (under_way, slots) = (list.calls.pop_if(|_| is_freeing), list.slots.len());
     std::mem::swap(&mut list.calls, &mut turn.calls);
     if is_last {
         list.number = CLOSED;
         list.slots.clear();
+    } else {
+        list.calls.extend(under_way);
     }
     drop(list);
     process::catch_own_panic(|| turn.record(slots));
     turn.calls.clear();
     if is_last {
-        process::catch_own_panic(|| turn.end());
+        process::catch_own_panic(|| turn.end(under_way));
         OPEN.0.store(CLOSED, Release);
     }
 }

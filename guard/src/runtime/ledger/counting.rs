@@ -15,6 +15,7 @@ pub(super) fn count(
     entry: &mut Entry,
     (address, label): (u64, Option<&str>),
     is_driver_call: bool,
+    has_launched: impl FnOnce() -> bool,
     judging: &[Judging],
 ) {
     let (block, is_judged) = (&mut entry.block, !judging.is_empty());
@@ -27,9 +28,7 @@ pub(super) fn count(
         block.marks.stray = strays::allocated(block);
     }
     if let Some(guard) = unmarked::guard() {
-        guard
-            .feed()
-            .before_allocating(block, unmarked::take_launch());
+        guard.feed().before_allocating(block, has_launched);
     }
     let mut recording = recording::lock();
     let mut late = Vec::new();

@@ -1,18 +1,19 @@
 //! How often a thread may have the backlog. Short turns cost more than they save, so it has to earn them.
+//! The unit of credit is what one allocation outside a turn earns.
 
 use std::cell::Cell;
 
-/// An allocation outside a turn earns 1, so a thread whose turns are cut short gets one in this many.
-const TURN: i32 = 4096;
+/// A thread whose turns are all cut short gets one in about this many allocations.
+const PRICE_OF_A_TURN: i32 = 4096;
 
 /// A turn pays for itself with about 16 allocations.
-const ALLOCATION_IN_A_TURN: i32 = TURN / 16;
+const ALLOCATION_IN_A_TURN: i32 = PRICE_OF_A_TURN / 16;
 
-/// This is far less than a turn, or a few allocations between steps would leave the steps themselves without turns.
-const ASKING: i32 = 16;
+/// Asking is cheap, since an allocation between two steps is refused a turn and must not cost the next step its own.
+const PRICE_OF_ASKING: i32 = 16;
 
-/// Long turns can pay for this many short ones.
-const MOST: i32 = 8 * TURN;
+/// Long turns can save up for a few short ones.
+const MOST: i32 = 8 * PRICE_OF_A_TURN;
 
 pub(super) struct Credit(Cell<i32>);
 
@@ -34,11 +35,11 @@ impl Credit {
     }
 
     pub fn pay_for_asking(&self) {
-        self.add(-ASKING);
+        self.add(-PRICE_OF_ASKING);
     }
 
     pub fn pay_for_a_turn(&self) {
-        self.add(-TURN);
+        self.add(-PRICE_OF_A_TURN);
     }
 
     #[inline]

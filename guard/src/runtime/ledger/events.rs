@@ -5,6 +5,7 @@ use super::backlog;
 use super::blocks::{Address, Entry, Table};
 use super::counting::{count, free, free_outside_steps};
 use crate::model::{Block, Epoch, Place, Size, StackId};
+use crate::runtime::guard::unmarked::take_launch;
 use crate::runtime::process::{self, fork, remainders};
 use crate::runtime::thread::attribution;
 use crate::session::LiveBlock;
@@ -74,7 +75,7 @@ pub(super) fn add(new: &NewBlock) {
     let (origin, is_driver_call) = ((new.address.value, new.label), new.is_driver_call);
     attribution::with(
         #[inline(always)]
-        |judging| count(&mut entry, origin, is_driver_call, judging),
+        |judging| count(&mut entry, origin, is_driver_call, take_launch, judging),
     );
     // The free of a block that had the address went unseen.
     if let Some(stale) = new.address.insert(entry) {
@@ -156,6 +157,7 @@ pub(crate) fn unknown_block(
 /// Records the free of a block from before the watch.
 #[cold]
 pub(crate) fn freed_unknown((place, size): (Place, Size)) {
+    backlog::close();
     let _untracked = Tracking::Off.limit();
     let block = LiveBlock::new(Block::new(place, size, StackId::NONE), Epoch(0));
     attribution::with(|during| free(&block, during));

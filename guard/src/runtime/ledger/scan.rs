@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{blocks, pause, unjudged, young};
+use super::{backlog, blocks, pause, unjudged, young};
 use crate::engine::keepers::{Adjacency, Dates, Graph, Node, NodeId};
 use crate::model::{Block, GuardId, Layer, Place, Size, StackId, StepId};
 use crate::sys::lock::Tracking;
@@ -49,6 +49,7 @@ pub(crate) fn scan(guards: &[GuardId], locals: Vec<Range<u64>>) -> io::Result<(G
     variables.extend(locals);
 
     let paused = pause::begin();
+    backlog::close();
     let (blocks, dates) = list(guards);
     let mut reader = Reader {
         index: Index::new(&blocks),

@@ -7,12 +7,12 @@ use super::blocks::{DRIVER, Entry};
 use super::counting::{count, free, free_outside_steps};
 use crate::engine::BlockKey;
 use crate::model::{Block, Marks, Place, Size, StackId, StepId};
-use crate::runtime::guard::{LiveGuard, unmarked};
+use crate::runtime::guard::LiveGuard;
 use crate::runtime::process;
-use crate::runtime::thread::attribution::Judging;
+use crate::runtime::thread::attribution::{self, Judging};
 use crate::session::{Claim, Event};
 
-/// The position of an address among those of a turn.
+/// The position of an address among those of a turn. With it, recording a call takes no search.
 #[derive(Clone, Copy)]
 pub(super) struct Slot(pub u32);
 
@@ -50,10 +50,12 @@ struct Recent {
 pub(super) struct Turn {
     /// `None` between turns.
     pub owner: Option<Owner>,
-    /// Those that are to be recorded next.
+    /// The calls that are to be recorded next.
     pub calls: Vec<Call>,
-    /// By their slots.
+    /// The recent block at each slot.
     blocks: Vec<Option<Recent>>,
+    /// The address and the block of a free that was under way when its turn ended.
+    held: Option<(u64, Option<Entry>)>,
 }
 
 impl Turn {
@@ -62,6 +64,7 @@ impl Turn {
             owner: None,
             calls: Vec::new(),
             blocks: Vec::new(),
+            held: None,
         }
     }
 
@@ -77,10 +80,29 @@ impl Turn {
         }
     }
 
-    /// Puts the blocks that outlive the turn among the live blocks.
-    pub fn end(&mut self) {
+    /// Puts the blocks that outlive the turn among the live blocks. That of a free which is under way is held
+    /// apart, since the driver can give its address to another thread.
+    pub fn end(&mut self, under_way: Option<Call>) {
         if let Some(owner) = self.owner.take() {
             (self.blocks.drain(..).flatten()).for_each(|it| owner.add_to_table(it));
+        }
+        if let Some(Call { address, .. }) = under_way {
+            self.held = Some((address, DRIVER.address(address).remove()));
+        }
+    }
+
+    pub fn holds_a_free(&self) -> bool {
+        self.held.is_some()
+    }
+
+    /// Records the free that was held, or puts its block back if it has failed. Call it on the freeing thread.
+    pub fn end_held_free(&mut self, has_succeeded: bool) {
+        match self.held.take() {
+            Some((_, Some(entry))) if has_succeeded => {
+                attribution::with(|during| free(&entry, during))
+            }
+            Some((address, Some(entry))) => _ = DRIVER.address(address).insert(entry),
+            _ => {}
         }
     }
 }
@@ -91,7 +113,7 @@ impl Owner {
         Judging { guard, step, other }
     }
 
-    /// Records calls for as long as they concern no table and no exemption, and returns the first that does.
+    /// Records calls for as long as their blocks are recent and not exempt, and returns the first other.
     fn record_plain(
         &self,
         calls: &mut slice::Iter<Call>,
@@ -107,7 +129,7 @@ impl Owner {
             match (call.allocation, *recent) {
                 (Some(new), None) => {
                     (block.size, block.stack) = (new.size, new.stack);
-                    feed.before_allocating(&block, new.has_launched);
+                    feed.before_allocating(&block, || new.has_launched);
                     let (size, Some(session)) = (new.size, feed.state.cell.drain()) else {
                         return Some(*call);
                     };
@@ -128,6 +150,7 @@ impl Owner {
         None
     }
 
+    /// Records a call as if there were no backlog, through the table of live blocks.
     #[inline(never)]
     fn record_any(&self, call: Call) {
         let (address, judging) = (DRIVER.address(call.address), [self.judging()]);
@@ -140,9 +163,14 @@ impl Owner {
             address.remove().inspect(|it| free(it, &judging));
             return;
         };
-        has_launched.then(unmarked::note_launch);
         let mut entry = Entry::new(Block::new(self.place, size, stack), process::epoch());
-        count(&mut entry, (call.address, None), true, &judging);
+        count(
+            &mut entry,
+            (call.address, None),
+            true,
+            || has_launched,
+            &judging,
+        );
         address.insert(entry).inspect(free_outside_steps);
     }
 

@@ -1,6 +1,6 @@
 //! The short way from `cuMemAllocAsync` and `cuMemFreeAsync` to the ledger's backlog.
 //!
-//! An allocation that has taken the long way shows where the blocks of its stream lie. While the thread has the
+//! An allocation that has gone through [`super::observe`] shows where the blocks of its stream lie. While the thread has the
 //! backlog, the next ones on that stream then need nothing but their address, size and stack.
 
 use std::cell::Cell;
@@ -23,11 +23,11 @@ use crate::sys::lock::Tracking;
 struct Route(u64, u32);
 
 thread_local! {
-    /// That of the allocation at which the thread was last given the backlog.
+    /// The route of the allocation at which the thread was last given the backlog.
     static ROUTE: Cell<Route> = const { Cell::new(Route(0, 0)) };
 }
 
-/// The parameters of an allocation that has a stack.
+/// The parameters of an allocation that is to be recorded, which [`stack`] has shown by giving it a stack.
 #[inline(always)]
 fn parameters(call: &Call, stack: StackId) -> Option<Parameters> {
     // SAFETY: they are `(pointer*, size, stream)`, and a call has a stack only once it has succeeded.
@@ -64,7 +64,7 @@ pub(super) fn freeing(call: &Call) -> bool {
     backlog::is_own() && !call.parameters.is_null() && backlog::freeing(address())
 }
 
-/// Offers the backlog to a thread whose allocation has just taken the long way.
+/// Offers the backlog to a thread whose allocation has just been recorded without it.
 #[inline(always)]
 pub(super) fn offer(call: &Call, stack: StackId) {
     if let Some(parameters) = parameters(call, stack).filter(|_| backlog::is_due()) {
@@ -74,7 +74,7 @@ pub(super) fn offer(call: &Call, stack: StackId) {
 
 #[cold]
 fn open(call: &Call, stream: u64) {
-    // Those blocks need a closer look: for a refill of the pool, and to be counted only once.
+    // An early step's blocks are tested for a refill of the pool, and a back end's must be noted as seen.
     let is_special = is_in_early_step() || allocators::is_in_back_end();
     let Some(driver) = cuda::loaded().filter(|_| !is_special) else {
         return;
