@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -85,6 +86,13 @@ test! {
 }
 
 fn spawn(command: &mut Command) -> Child {
+    // SAFETY: the call is safe after a fork. Under `nohup`, the program would otherwise ignore that signal.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGHUP, libc::SIG_DFL);
+            Ok(())
+        })
+    };
     let command = isolate(command)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped());
