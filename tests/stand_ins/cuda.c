@@ -18,7 +18,7 @@ static const word DEVICE_SIZE = 1ull << 36, FIRST_ADDRESS = 1ull << 48, CONTEXT_
 
 typedef struct { word extent[3]; unsigned format, channels, flags; } Array;
 typedef struct { word slot, size, used; } Page;
-typedef struct { word address, size, context; int device, is_pooled; unsigned levels; Array array; Page *page; } Block;
+typedef struct { word address, size, context; int device, is_pooled, is_in_array; unsigned levels; Array array; Page *page; } Block;
 typedef struct { word used, high, reserved, keeps; Page pages[MOST_BLOCKS]; } Pool;
 
 void (*stand_in_tool)(uint32_t, Call *);
@@ -232,7 +232,10 @@ int cuMemAddressReserve(word *address, word size, word alignment, word hint, wor
     QUERY(SET(address, (next += size) - size))
 }
 int cuMemCreate(word *handle, word size, void *properties, word flags) CALL(549, take(handle, 0, size, 0, 0), (word)handle, size, (word)properties, flags)
-int cuMemRelease(word handle) CALL(550, 0, handle)
+// A mapping keeps a released handle in use. An array does not, so the handle of a block that one has mapped is reused.
+static int release(word handle) { return find(handle) && find(handle)->is_in_array ? give(handle) : 0; }
+int cuMemRelease(word handle) CALL(550, release(handle), handle)
+int cuMemMapArrayAsync(word *info, unsigned count, word stream) CALL(584, SET(&find(info[8])->is_in_array, 1), (word)info, count, stream)
 int cuMemMap(word at, word size, word offset, word handle, word flags) CALL(551, take(0, at, size, 0, 0), at, size, offset, handle, flags)
 int cuMemUnmap(word at, word size) CALL(552, give(at), at, size)
 

@@ -56,7 +56,10 @@ impl Driver {
 
     fn free(&self, address: u64, succeeds: bool) {
         let mut freeing = Freeing::NONE;
-        assert!(freeing.begin(Address::of(PLACE, address)), "it is live");
+        assert!(
+            events::begin_free(&mut freeing, Address::of(PLACE, address)),
+            "it is live"
+        );
         if succeeds {
             self.live.lock().unwrap().remove(&address);
         }
@@ -252,7 +255,10 @@ fn a_free_that_the_guard_has_heard_of_can_still_fail() {
     guard.step(|| ());
     guard.step(|| {
         let mut freeing = Freeing::NONE;
-        assert!(freeing.begin(Address::of(PLACE, driver.allocate(50))));
+        assert!(events::begin_free(
+            &mut freeing,
+            Address::of(PLACE, driver.allocate(50))
+        ));
         drain_all();
         freeing.end(false);
     });

@@ -148,7 +148,7 @@ pub(crate) fn resizing(
     let address = Address::of(Place::HEAP, block as u64);
     let mut freeing = Freeing::NONE;
     if young.is_none() && !is_unjudged(size) {
-        freeing.begin(address);
+        events::begin_free(&mut freeing, address);
     }
     let resized = resize();
     freeing.end(!resized.is_null());

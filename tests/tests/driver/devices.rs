@@ -47,7 +47,7 @@ driver_test! {
             guard.step(|| {
                 (0..20).for_each(|_| free_async(pooled(SIZE)));
                 if step == 30 {
-                    output(|it| unsafe { sys::cuMemAllocAsync(it, SIZE, stream) });
+                    pooled_on(stream, SIZE);
                 } else if step == 40 {
                     use_device(1);
                     pooled(SIZE);

@@ -201,50 +201,6 @@ fn a_physical_block_lives_until_it_is_released_and_unmapped() {
 
 #[guarded_test]
 #[ignore = "needs a GPU"]
-fn a_released_block_that_only_a_kept_array_holds_still_leaks() {
-    let _device = Device::new();
-    let mut properties = physical_properties();
-    properties.allocFlags.usage = sys::CU_MEM_CREATE_USAGE_TILE_POOL as u16;
-    let descriptor = sys::CUDA_ARRAY3D_DESCRIPTOR {
-        Width: 1024,
-        Height: 1024,
-        Depth: 0,
-        Format: sys::CUarray_format::CU_AD_FORMAT_FLOAT,
-        NumChannels: 1,
-        Flags: sys::CUDA_ARRAY3D_DEFERRED_MAPPING,
-    };
-    let back = || {
-        let array = output(|array| unsafe { sys::cuArray3DCreate_v2(array, &descriptor) });
-        let handle = output(|handle| unsafe { sys::cuMemCreate(handle, SIZE, &properties, 0) });
-        let mut info = std::mem::MaybeUninit::<sys::CUarrayMapInfo>::zeroed();
-        unsafe {
-            let info = info.as_mut_ptr();
-            (*info).resource.array = array;
-            (*info).memOperationType = sys::CUmemOperationType::CU_MEM_OPERATION_TYPE_MAP;
-            ((*info).memHandle.memHandle, (*info).deviceBitMask) = (handle, 1);
-            ok(sys::cuMemMapArrayAsync(info, 1, std::ptr::null_mut()));
-            ok(sys::cuCtxSynchronize());
-            ok(sys::cuMemRelease(handle));
-        }
-        array
-    };
-    let violations = |step: &dyn Fn()| {
-        let builder = Guard::builder().rule(gpu_guard::Rule::NoLeak);
-        let guard = builder.on_violation(OnViolation::Collect).build();
-        (0..40).for_each(|_| guard.step(step));
-        guard.finish().violations
-    };
-    assert_eq!(
-        violations(&|| ok(unsafe { sys::cuArrayDestroy(back()) })),
-        []
-    );
-    let kept = violations(&|| _ = back());
-    assert_eq!(kept.len(), 1);
-    assert_says(&kept[0], &["4.00 MiB a step leaks on cuda:0"]);
-}
-
-#[guarded_test]
-#[ignore = "needs a GPU"]
 fn the_runtime_api() {
     let _device = Device::new();
     let names = ["libcudart.so", "libcudart.so.13", "libcudart.so.12"];

@@ -38,7 +38,6 @@ const CLOSED: u64 = 0;
 struct Open(AtomicU64);
 
 static OPEN: Open = Open(AtomicU64::new(CLOSED));
-static NEXT: AtomicU64 = AtomicU64::new(CLOSED + 1);
 
 struct List {
     /// The turn whose calls it takes.
@@ -95,9 +94,11 @@ pub(crate) fn is_due() -> bool {
 /// Gives the calling thread a turn, if that suits both the guards and the source. Its blocks lie in `place`.
 pub(crate) fn open(place: Place, suits_source: impl FnOnce() -> bool) {
     CALLER.with(|it| it.credit.pay_for_asking());
-    let (mut turn, number) = (TURN.lock(), NEXT.fetch_add(1, Relaxed));
+    let mut turn = TURN.lock();
+    turn.number += 1;
+    let number = turn.number;
     // `OPEN` is set before the conditions are read, so a thread that changes one of them will see it and close the turn.
-    if turn.holds_a_free() || (OPEN.0.compare_exchange(CLOSED, number, SeqCst, Relaxed)).is_err() {
+    if turn.held.is_some() || (OPEN.0.compare_exchange(CLOSED, number, SeqCst, Relaxed)).is_err() {
         return;
     }
     let step = attribution::sole_step().filter(|(guard, _)| suits(guard) && suits_source());
@@ -222,8 +223,8 @@ fn settle_free(has_succeeded: bool) {
     let mut turn = TURN.lock();
     if IS_FREEING.swap(false, AcqRel) {
         LIST.lock().calls.pop();
-    } else {
-        process::catch_own_panic(|| turn.end_held_free(has_succeeded));
+    } else if let Some(mut held) = turn.held.take() {
+        held.end(has_succeeded);
     }
 }
 

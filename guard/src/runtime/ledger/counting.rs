@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::blocks::Entry;
+use super::blocks::{Address, Entry};
 use crate::model::{Memory, Provenance, StackId, StepId};
 use crate::runtime::guard::{State, unmarked};
 use crate::runtime::process::{self, recording, remainders};
@@ -64,6 +64,14 @@ pub(super) fn count(
         trace.allocated((address, label), entry, origin)
     });
     recording.unlock_and_spill();
+}
+
+/// Adds a block to the live ones. If another has its address, then the free of that one went unseen.
+#[inline(always)]
+pub(super) fn insert(address: Address, entry: Entry) {
+    if let Some(stale) = address.insert(entry) {
+        free_outside_steps(&stale);
+    }
 }
 
 #[cold]

@@ -2,8 +2,9 @@
 //! it neither unwinds, prints nor looks up symbols.
 
 use super::backlog;
-use super::blocks::{Address, Entry, Table};
-use super::counting::{count, free, free_outside_steps};
+use super::blocks::{Address, Table};
+use super::counting::{count, free, free_outside_steps, insert};
+pub(crate) use super::freeing::Freeing;
 use crate::model::{Block, Epoch, Place, Size, StackId};
 use crate::runtime::guard::unmarked::take_launch;
 use crate::runtime::process::{self, fork, remainders};
@@ -77,62 +78,34 @@ pub(super) fn add(new: &NewBlock) {
         #[inline(always)]
         |judging| count(&mut entry, origin, is_driver_call, take_launch, judging),
     );
-    // The free of a block that had the address went unseen.
-    if let Some(stale) = new.address.insert(entry) {
-        free_outside_steps(&stale);
-    }
+    insert(new.address, entry);
 }
 
 /// Records a free, and says whether the block was known.
 #[inline]
 pub(crate) fn freed(address: Address) -> bool {
     let mut freeing = Freeing::NONE;
-    let is_known = freeing.begin(address);
+    let is_known = begin_free(&mut freeing, address);
     freeing.end(true);
     is_known
 }
 
-/// Holds a block while a call that may fail frees it. The block has to leave the live blocks before
-/// the call, which can give its address to another thread.
-pub(crate) struct Freeing<'a>(Option<Address<'a>>, Option<Entry>);
-
-impl<'a> Freeing<'a> {
-    pub const NONE: Self = Self(None, None);
-
-    /// Takes the block at an address, and says whether there is one.
-    #[inline(always)]
-    pub fn begin(&mut self, address: Address<'a>) -> bool {
-        if Tracking::current() != Tracking::Off && !process::is_off() {
-            backlog::close();
-            self.0 = Some(address);
-            // Nothing is there. Code to drop it would have the entry copied, which stalls the processor.
-            std::mem::forget(std::mem::replace(&mut self.1, address.remove()));
-        }
-        self.1.is_some()
+/// Takes the block at an address into `freeing`, and says whether there is one.
+#[inline(always)]
+pub(crate) fn begin_free<'a>(freeing: &mut Freeing<'a>, address: Address<'a>) -> bool {
+    if Tracking::current() == Tracking::Off || process::is_off() {
+        return freeing.holds_a_block();
     }
+    backlog::close();
+    freeing.take(address)
+}
 
-    /// Records the free, or puts the block back if the call failed. Says whether it held a block.
-    #[inline(never)]
-    pub fn end(&mut self, has_succeeded: bool) -> bool {
-        let (Some(address), Some(entry)) = (self.0, &self.1) else {
-            return false;
-        };
-        let _untracked = Tracking::Off.limit();
-        if has_succeeded {
-            process::catch_own_panic(
-                #[inline(always)]
-                || {
-                    attribution::with(
-                        #[inline(always)]
-                        |during| free(entry, during),
-                    )
-                },
-            );
-            self.1 = None;
-        } else {
-            self.1.take().map(|entry| address.insert(entry));
-        }
-        true
+/// Moves a live block to another address, since its own is about to name something else.
+#[cold]
+pub(crate) fn moved(from: Address, to: Address) {
+    let _untracked = Tracking::Off.limit();
+    if let Some(entry) = from.remove() {
+        insert(to, entry);
     }
 }
 

@@ -6,6 +6,7 @@ pub(super) mod budget;
 mod counting;
 mod credit;
 pub(crate) mod events;
+mod freeing;
 pub(crate) mod pause;
 pub(super) mod scan;
 mod shards;

@@ -4,12 +4,13 @@ use std::slice;
 use std::sync::Arc;
 
 use super::blocks::{DRIVER, Entry};
-use super::counting::{count, free, free_outside_steps};
+use super::counting::{count, free, insert};
+use super::freeing::Freeing;
 use crate::engine::BlockKey;
 use crate::model::{Block, Marks, Place, Size, StackId, StepId};
 use crate::runtime::guard::LiveGuard;
 use crate::runtime::process;
-use crate::runtime::thread::attribution::{self, Judging};
+use crate::runtime::thread::attribution::Judging;
 use crate::session::{Claim, Event};
 
 /// The position of an address among those of a turn. With it, recording a call takes no search.
@@ -48,19 +49,22 @@ struct Recent {
 }
 
 pub(super) struct Turn {
+    /// The number of the latest turn that was asked for. They count from 1.
+    pub number: u64,
     /// `None` between turns.
     pub owner: Option<Owner>,
     /// The calls that are to be recorded next.
     pub calls: Vec<Call>,
     /// The recent block at each slot.
     blocks: Vec<Option<Recent>>,
-    /// The address and the block of a free that was under way when its turn ended.
-    held: Option<(u64, Option<Entry>)>,
+    /// A free that was under way when its turn ended. The freeing thread ends it.
+    pub held: Option<Freeing<'static>>,
 }
 
 impl Turn {
     pub const fn new() -> Self {
         Self {
+            number: 0,
             owner: None,
             calls: Vec::new(),
             blocks: Vec::new(),
@@ -87,22 +91,7 @@ impl Turn {
             (self.blocks.drain(..).flatten()).for_each(|it| owner.add_to_table(it));
         }
         if let Some(Call { address, .. }) = under_way {
-            self.held = Some((address, DRIVER.address(address).remove()));
-        }
-    }
-
-    pub fn holds_a_free(&self) -> bool {
-        self.held.is_some()
-    }
-
-    /// Records the free that was held, or puts its block back if it has failed. Call it on the freeing thread.
-    pub fn end_held_free(&mut self, has_succeeded: bool) {
-        match self.held.take() {
-            Some((_, Some(entry))) if has_succeeded => {
-                attribution::with(|during| free(&entry, during))
-            }
-            Some((address, Some(entry))) => _ = DRIVER.address(address).insert(entry),
-            _ => {}
+            (self.held.insert(Freeing::NONE)).take(DRIVER.address(address));
         }
     }
 }
@@ -171,12 +160,12 @@ impl Owner {
             || has_launched,
             &judging,
         );
-        address.insert(entry).inspect(free_outside_steps);
+        insert(address, entry);
     }
 
     fn add_to_table(&self, Recent { address, size, key }: Recent) {
         let mut entry = Entry::new(Block::new(self.place, size, key.stack), process::epoch());
         entry.add(&self.guard, Claim::Counted(key));
-        (DRIVER.address(address).insert(entry)).inspect(free_outside_steps);
+        insert(DRIVER.address(address), entry);
     }
 }

@@ -56,6 +56,11 @@ pub(super) fn open(mode: Mode) {
     SWITCH.mode.store(mode as u8, SeqCst);
 }
 
+#[inline(always)]
+fn is_open_for_good() -> bool {
+    SWITCH.mode.load(Relaxed) == Mode::OpenForGood as u8
+}
+
 /// Ignores new calls, and waits for those that are under way.
 pub(super) fn close() {
     SWITCH.mode.store(Mode::Closed as u8, SeqCst);
@@ -136,7 +141,7 @@ fn allocation_returns(call: &Call) {
     let stack = shortcut::stack(call);
     if !shortcut::allocated(call, stack) {
         usual_call::<ALLOC_ASYNC, true>(call, stack);
-        if SWITCH.mode.load(Relaxed) == Mode::OpenForGood as u8 {
+        if is_open_for_good() {
             shortcut::offer(call, stack);
         }
     }
@@ -178,7 +183,7 @@ fn take((id, call, stack): Told, is_exit: bool, observe: impl FnOnce(bool)) {
     {
         return;
     }
-    let is_for_good = SWITCH.mode.load(Relaxed) == Mode::OpenForGood as u8;
+    let is_for_good = is_open_for_good();
     let lacks_entry = callers::note(id, is_exit);
     if is_for_good || admits(is_exit && !lacks_entry) {
         if !SWITCH.has_new_calls.load(Relaxed) {

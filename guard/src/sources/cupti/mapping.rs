@@ -1,6 +1,7 @@
 //! Blocks from `cuMemCreate`, which live until they are both released and unmapped.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::model::Size;
 use crate::runtime::ledger::blocks::DRIVER;
@@ -10,12 +11,30 @@ use crate::sys::lock::Lock;
 
 type PhysicalHandle = u64;
 
+/// The next alias. No pointer has this bit, and the addresses of textures and surfaces have the one above it.
+static NEXT_ALIAS: AtomicU64 = AtomicU64::new(1 << 62);
+
+/// What keeps a block alive under one handle.
+struct References {
+    count: u64,
+    /// An array keeps a block alive but not its handle, whose value the driver gives to its next object. So arrays hold
+    /// a block by this made-up handle, to which it moves once the real one has gone.
+    alias: Option<PhysicalHandle>,
+}
+
+impl References {
+    const ONE: Self = Self {
+        count: 1,
+        alias: None,
+    };
+}
+
 pub(super) struct Mappings {
-    /// How many handles and mappings keep each block alive.
-    references: Lock<BTreeMap<PhysicalHandle, u64>>,
+    /// A real handle counts its copies and its mappings. An alias counts its arrays, and the real handle as one more.
+    references: Lock<BTreeMap<PhysicalHandle, References>>,
     /// The block and the length of each mapping that the watch has seen made.
     by_address: Lock<BTreeMap<u64, (PhysicalHandle, u64)>>,
-    /// Each array with a block that it has mapped.
+    /// Each array with the alias of a block that it has mapped.
     in_arrays: Lock<BTreeSet<(u64, PhysicalHandle)>>,
 }
 
@@ -30,13 +49,13 @@ impl Mappings {
 
     #[cold]
     pub fn created(&self, handle: PhysicalHandle) {
-        self.references.lock().insert(handle, 1);
+        self.references.lock().insert(handle, References::ONE);
     }
 
     #[cold]
     pub fn retained(&self, handle: PhysicalHandle) {
         let mut references = self.references.lock();
-        references.entry(handle).and_modify(|count| *count += 1);
+        references.entry(handle).and_modify(|it| it.count += 1);
     }
 
     #[cold]
@@ -47,8 +66,19 @@ impl Mappings {
 
     #[cold]
     pub fn array_holds(&self, array: u64, handle: PhysicalHandle) {
-        let is_new = self.in_arrays.lock().insert((array, handle));
-        is_new.then(|| self.retained(handle));
+        if let Some(alias) = self.alias(handle) {
+            let is_new = self.in_arrays.lock().insert((array, alias));
+            is_new.then(|| self.retained(alias));
+        }
+    }
+
+    /// `None` for a block that the watch has not seen made.
+    fn alias(&self, handle: PhysicalHandle) -> Option<PhysicalHandle> {
+        let mut references = self.references.lock();
+        let alias = &mut references.get_mut(&handle)?.alias;
+        let alias = *alias.get_or_insert_with(|| NEXT_ALIAS.fetch_add(1, Relaxed));
+        references.entry(alias).or_insert(References::ONE);
+        Some(alias)
     }
 
     /// The array is destroyed, or unmaps a part. Parts are not told apart, so either ends its hold on all its blocks.
@@ -62,14 +92,21 @@ impl Mappings {
     #[cold]
     pub fn releasing(&self, handle: PhysicalHandle) {
         let mut references = self.references.lock();
-        let Some(count) = references.get_mut(&handle) else {
+        let Some(References { count, alias }) = references.get_mut(&handle) else {
             return;
         };
         *count -= 1;
-        if *count == 0 {
-            references.remove(&handle);
-            drop(references);
-            events::freed(DRIVER.address(handle));
+        let (0, alias) = (*count, *alias) else {
+            return;
+        };
+        references.remove(&handle);
+        drop(references);
+        match alias {
+            Some(alias) => {
+                events::moved(DRIVER.address(handle), DRIVER.address(alias));
+                self.releasing(alias);
+            }
+            None => _ = events::freed(DRIVER.address(handle)),
         }
     }
 

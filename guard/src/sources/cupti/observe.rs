@@ -206,7 +206,9 @@ impl Seen {
             Kind::Free(what) => {
                 let address = DRIVER.address(first);
                 let is_recorded = allocators::was_freed_above(address);
-                if FREEING.try_with(|it| it.borrow_mut().begin(address)) != Ok(true) {
+                if FREEING.try_with(|it| events::begin_free(&mut it.borrow_mut(), address))
+                    != Ok(true)
+                {
                     FREEING_OLDER.set(
                         (!is_recorded && is_in_time)
                             .then(|| self.older_block(what))

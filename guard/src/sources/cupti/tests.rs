@@ -10,7 +10,7 @@ use super::callback;
 use super::lease::Lease;
 use crate::model::{Place, Size};
 use crate::runtime::ledger::blocks::DRIVER;
-use crate::runtime::ledger::events::Freeing;
+use crate::runtime::ledger::events::{self, Freeing};
 use crate::sources::allocators;
 use crate::sys::cuda;
 
@@ -64,7 +64,7 @@ impl Program {
 
 fn is_live(block: u64) -> bool {
     let mut freeing = Freeing::NONE;
-    freeing.begin(DRIVER.address(block)) && freeing.end(false)
+    events::begin_free(&mut freeing, DRIVER.address(block)) && freeing.end(false)
 }
 
 fn another_tool_can_subscribe() -> bool {

@@ -121,10 +121,6 @@ fn after_waiting_calls(builder: Builder, last: impl Fn(&Guard, sys::CUstream)) -
     guard.finish()
 }
 
-fn pooled_on(stream: sys::CUstream, bytes: usize) -> u64 {
-    output(|block| unsafe { sys::cuMemAllocAsync(block, bytes, stream) })
-}
-
 driver_test! {
     fn the_statistics_include_calls_that_wait() {
         after_waiting_calls(no_growth(), |guard, stream| {

@@ -93,3 +93,7 @@ pub fn comes_and_goes(bytes: usize, step: impl FnOnce()) -> Violation {
     assert_eq!(usage.unwrap().live, Size::ZERO, "{report}");
     violation.clone()
 }
+
+pub fn pooled_on(stream: sys::CUstream, bytes: usize) -> u64 {
+    output(|block| unsafe { sys::cuMemAllocAsync(block, bytes, stream) })
+}

@@ -6,6 +6,7 @@
 )]
 
 mod adaptive;
+mod arrays;
 mod backlog;
 mod blind;
 pub mod calls;
