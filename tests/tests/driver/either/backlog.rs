@@ -1,5 +1,8 @@
 //! Long stretches of calls on one thread wait in the ledger's backlog, which must change no report.
 
+use std::pin::pin;
+use std::task::{Context, Waker};
+
 use cudarc::driver::sys;
 use fastrand::Rng;
 use gpu_guard::alloc::{Allocator, Cuda, GuardedAllocator};
@@ -51,7 +54,7 @@ impl Program<'_> {
 
     fn step(&mut self) {
         self.churn(20);
-        match self.random.u8(..11) {
+        match self.random.u8(..12) {
             0 => self.allocate(),
             1 => free(self.take()),
             2 => self.on_another_thread(|it| free_async(it.take())),
@@ -62,6 +65,14 @@ impl Program<'_> {
             7 => _ = self.guard.stats(),
             8 => drop(self.wrapper.alloc::<u8>(SIZE).unwrap()),
             9 => collecting(Rule::NoGrowth).build().step(|| self.churn(20)),
+            10 => {
+                let future = pin!(gpu_guard::allow_async("cache", async { self.churn(20) }));
+                assert!(
+                    future
+                        .poll(&mut Context::from_waker(Waker::noop()))
+                        .is_ready()
+                );
+            }
             _ => free(plain(SIZE)),
         }
         self.churn(20);
