@@ -4,11 +4,14 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Output, Stdio};
 use std::sync::Mutex;
 
-use gpu_guard::alloc::{Allocator, Cuda, Error, Pool};
+use gpu_guard::Size;
+use gpu_guard::alloc::{Allocator, Budget, Cuda, Error, Pool};
 use gpu_guard_examples::data::spirals;
 use gpu_guard_examples::math::CudaMath;
 use gpu_guard_examples::model::{BATCH_SIZE, Model, WIDTH};
 use gpu_guard_tests::child::{this_binary, this_test};
+
+use crate::support::context;
 
 const ROLE: &str = "TEST_ROLE";
 
@@ -103,5 +106,42 @@ fn eight_with_10_percent_caps_all_train() {
     let trainers = [(); 8].map(|()| start_trainer()).map(until_training);
     for output in trainers.map(Child::wait_with_output) {
         assert_passed(output.unwrap());
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_refused_request_never_takes_the_card_from_others() {
+    let context = context();
+    let total = context.total_mem().unwrap();
+    let budget = || Budget::new().preallocate(0.55).apply(&context);
+    match role().as_deref() {
+        Some("replaced budget") => {
+            // What a budget has kept is no obstacle to the one that replaces it.
+            let replacement = budget().and_then(|_| budget()).unwrap();
+            assert!(replacement.held().unwrap().current.get() > total as u64 / 2);
+        }
+        Some("refused budget") => {
+            let _first = Pool::builder(crate::backend())
+                .preallocate(0.55)
+                .build()
+                .unwrap();
+            assert!(matches!(budget(), Err(Error::DeviceFull { .. })));
+        }
+        Some(_) => {
+            let refused = crate::backend().alloc::<u8>(2 * total);
+            assert!(matches!(refused, Err(Error::DeviceFull { .. })));
+        }
+        None => {
+            let _card = CARD.lock();
+            for role in ["refused buffer", "refused budget", "replaced budget"] {
+                let (mut asker, mut least) = (child(role).spawn().unwrap(), usize::MAX);
+                while asker.try_wait().unwrap().is_none() {
+                    least = least.min(context.mem_get_info().unwrap().0);
+                }
+                assert_passed(asker.wait_with_output().unwrap());
+                assert!(Size::bytes(least as u64) > Size::gib(1), "{role}: {least}");
+            }
+        }
     }
 }

@@ -8,12 +8,13 @@ use cudarc::driver::sys::{self, CUmemPool_attribute as Attribute, CUmemoryPool, 
 use cudarc::driver::{CudaContext, DriverError, result};
 
 use super::Cuda;
+use super::driver::check_room;
 use crate::alloc::allocator::{device_full, for_user};
 use crate::alloc::amount::Limits;
 use crate::alloc::buffer::Device;
 use crate::alloc::raw::lock;
 use crate::alloc::reuse::Reuse;
-use crate::alloc::{Amount, Error, Level};
+use crate::alloc::{Amount, Backend, Error, Level};
 use crate::model::Size;
 
 /// The driver's pool grows in steps of this size, and rounds its limit up to one.
@@ -230,14 +231,21 @@ impl DriverPool {
         }
         let cuda = &self.0.cuda;
         let (stream, bytes) = (cuda.stream.cu_stream(), size.get() as usize);
+        let explain = |error| match error {
+            DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => {
+                for_user(device_full(cuda, size), cuda, size)
+            }
+            other => other.into(),
+        };
+        // It may yet fit, since the driver takes back what the process's other pools have to spare.
+        if size > cuda.device_memory()?.free {
+            check_room(bytes).map_err(explain)?;
+        }
         let mut address = 0;
         // SAFETY: the pool is alive, and it writes to a local.
-        match unsafe { sys::cuMemAllocFromPoolAsync(&mut address, bytes, self.0.handle, stream) } {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
-                return Err(for_user(device_full(cuda, size), cuda, size));
-            }
-            other => other.result()?,
-        }
+        let status =
+            unsafe { sys::cuMemAllocFromPoolAsync(&mut address, bytes, self.0.handle, stream) };
+        status.result().map_err(explain)?;
         // SAFETY: the block was just allocated on this stream, and nothing uses it.
         unsafe { result::free_async(address, stream) }?;
         cuda.stream.synchronize()?;
