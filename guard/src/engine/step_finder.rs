@@ -8,6 +8,7 @@
 //! program then turns to other work. Tidying up looks like a reset, so no step ends while the live blocks get fewer.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
@@ -19,6 +20,10 @@ const SHARE_KEPT: f64 = 0.3;
 
 /// Set-up computes before fewer than one allocation in this many.
 const BLOCKS_FOR_EACH_COMPUTATION: u64 = 8;
+
+/// What looks like loading ends only after this much processor time with no allocation. On a busy machine, a short pass
+/// of a loop can span whole ticks.
+const COMPUTING_AFTER_LOADING: Duration = Duration::from_millis(20);
 
 /// A model's weights have several sizes, each of which comes again and again.
 const SIZES_OF_A_MODEL: Range<usize> = 3..64;
@@ -56,8 +61,8 @@ pub(crate) enum Boundary {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Work {
     None,
-    /// It has used the processor. So does Python as it shuts down, so this counts only without a device.
-    Processor,
+    /// It has used the processor for this long. So does Python as it shuts down, so this counts only without a device.
+    Processor(Duration),
     /// A total has reached a new height.
     Total,
     /// It has launched kernels.
@@ -131,6 +136,8 @@ struct Ticks {
     with_allocations: u64,
     without: u64,
     to_wait: u32,
+    /// The processor time in those since the last that allocated.
+    time_computing: Duration,
 }
 
 impl Stretch {
@@ -289,6 +296,7 @@ impl StepFinder {
         let has_fallen = live < std::mem::replace(&mut ticks.live, live);
         if std::mem::take(&mut ticks.has_allocated) {
             (ticks.with_allocations, ticks.to_wait) = (ticks.with_allocations + 1, 0);
+            ticks.time_computing = Duration::ZERO;
             self.has_computed |= work == Work::OnDevice;
             if has_fallen || live < self.ends[0].min(self.ends[1]) {
                 ticks.to_wait = self.stretch.ticks_of_tidying(live, self.has_device);
@@ -298,8 +306,16 @@ impl StepFinder {
         if has_fallen {
             ticks.to_wait = self.stretch.ticks_of_tidying(live, self.has_device);
         }
-        if work == Work::None || (work == Work::Processor && self.has_device) || has_fallen {
+        if work == Work::None || has_fallen {
             return None;
+        }
+        if let Work::Processor(time) = work {
+            ticks.time_computing += time;
+            let may_still_be_loading =
+                self.stretch.has_only_loaded() && ticks.time_computing < COMPUTING_AFTER_LOADING;
+            if self.has_device || may_still_be_loading {
+                return None;
+            }
         }
         ticks.without += 1;
         ticks.to_wait = ticks.to_wait.saturating_sub(1);
@@ -356,6 +372,8 @@ impl StepFinder {
 mod tests {
     use super::*;
 
+    const BUSY: Work = Work::Processor(Duration::from_millis(10));
+
     /// A program, and the number of its steps since the set-up.
     #[derive(Default)]
     struct Run {
@@ -400,7 +418,7 @@ mod tests {
             for _ in 0..2000 {
                 run.borrow(1);
                 run.keep(2);
-                run.ticks(1, Work::Processor);
+                run.ticks(1, BUSY);
             }
             assert!(run.steps > 1900);
             run
@@ -424,10 +442,25 @@ mod tests {
         let mut run = Run::after_loading();
         (0..20).for_each(|_| run.borrow(3));
         assert_eq!(run.steps, 18);
-        for work in [Work::Processor, Work::OnDevice] {
+        for work in [BUSY, Work::OnDevice] {
             let mut run = Run::after_loading();
-            run.ticks(20, work);
+            run.ticks(if work == BUSY { 21 } else { 20 }, work);
             assert_eq!(run.steps, 19);
+        }
+    }
+
+    #[test]
+    fn a_late_pass_that_a_busy_machine_draws_out_ends_no_set_up() {
+        for slow_pass in [110, 119] {
+            let mut run = Run::default();
+            for pass in 0..120 {
+                run.keep(1);
+                match pass == slow_pass {
+                    true => run.ticks(4, Work::Processor(Duration::from_millis(2))),
+                    false => run.ticks(1, BUSY),
+                }
+            }
+            assert!(run.steps > 110 && !run.finder.has_only_set_up(false, 1));
         }
     }
 
@@ -484,9 +517,9 @@ mod tests {
             for _ in 0..500 {
                 run.live -= 4;
                 allocates.then(|| run.borrow(3));
-                run.ticks(3, Work::Processor);
+                run.ticks(3, BUSY);
             }
-            run.ticks(if allocates { 0 } else { 300 }, Work::Processor);
+            run.ticks(if allocates { 0 } else { 300 }, BUSY);
             assert_eq!(run.steps, steps);
         }
     }

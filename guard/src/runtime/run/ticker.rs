@@ -228,7 +228,7 @@ impl<'a> Ticker<'a> {
         let watches_any = self.guard.drained(|it| !it.watched.is_empty()) == Some(true);
         match self.time_used >= before + LEAST_WORK && watches_any {
             _ if has_risen => Work::Total,
-            true => Work::Processor,
+            true => Work::Processor(self.time_used - before),
             false => Work::None,
         }
     }
