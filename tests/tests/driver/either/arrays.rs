@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
 use cudarc::driver::sys;
-use gpu_guard::{Guard, OnViolation, Rule, Size};
+use gpu_guard::{Rule, Size};
 use gpu_guard_tests::verdict::*;
 
 use super::calls::*;
@@ -49,11 +49,11 @@ fn destroy(array: sys::CUarray) {
 #[track_caller]
 fn assert_keeps(blocks: u64, step: impl Fn()) {
     use_device(0);
-    let builder = Guard::builder().rule(Rule::NoLeak);
-    let guard = builder.on_violation(OnViolation::Collect).build();
+    let guard = collecting(Rule::NoLeak).build();
     (0..200).for_each(|_| guard.step(&step));
     let report = guard.finish();
     assert_eq!(report.usage[0].live, Size::mib(800 * blocks), "{report}");
+    assert_eq!(report.violations.len() as u64, blocks, "{report}");
     match blocks {
         0 => assert_silent(&report),
         _ => assert_says(&report.violations[0], &["4.00 MiB a step leaks on cuda:0"]),
