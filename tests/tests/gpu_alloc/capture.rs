@@ -139,3 +139,24 @@ fn a_graph_cannot_keep_the_address_of_host_values() {
         assert_eq!(buffer.to_host().unwrap(), [0; 4]);
     });
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_large_request_disturbs_a_capture_no_more_than_a_small_one() {
+    alone(|| {
+        let context = untracked_context();
+        let [captured, other] = [(); 2].map(|()| context.new_stream().unwrap());
+        let outcome = |stream: &Arc<CudaStream>, bytes| {
+            let global = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+            captured.begin_capture(global).unwrap();
+            let is_met = Cuda::new(stream.clone()).alloc::<u8>(bytes).is_ok();
+            _ = context.check_err();
+            (
+                is_met,
+                captured.end_capture(CUgraphInstantiate_flags(0)).is_ok(),
+            )
+        };
+        assert_eq!(outcome(&captured, 2 << 30), (true, true));
+        assert_eq!(outcome(&other, 2 << 30), outcome(&other, 1 << 20));
+    });
+}

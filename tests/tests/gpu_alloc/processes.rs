@@ -128,13 +128,39 @@ fn a_refused_request_never_takes_the_card_from_others() {
                 .unwrap();
             assert!(matches!(budget(), Err(Error::DeviceFull { .. })));
         }
-        Some(_) => {
-            let refused = crate::backend().alloc::<u8>(2 * total);
+        Some("buffer beside a reserve") => {
+            let _pool = Budget::new().preallocate(0.3).apply(&context).unwrap();
+            // This needs both the reserve and the free memory.
+            drop(crate::backend().alloc::<u8>(total / 4 * 3).unwrap());
+            context.synchronize().unwrap();
+            let _first = crate::backend().alloc::<u8>(total / 2).unwrap();
+            let refused = crate::backend().alloc::<u8>(total / 5 * 3);
             assert!(matches!(refused, Err(Error::DeviceFull { .. })));
+        }
+        Some("capped buffer") => {
+            let budget = Budget::new().preallocate(0.1).cap(0.2);
+            let pool = budget.apply(&context).unwrap();
+            let reserve = pool.held().unwrap().current;
+            let refused = crate::backend().alloc::<u8>(total);
+            assert!(matches!(refused, Err(Error::CapReached { .. })));
+            assert!(pool.held().unwrap().current >= reserve);
+        }
+        Some(_) => {
+            let _first = crate::backend().alloc::<u8>(total / 2).unwrap();
+            for bytes in [total / 5 * 3, 2 * total] {
+                let refused = crate::backend().alloc::<u8>(bytes);
+                assert!(matches!(refused, Err(Error::DeviceFull { .. })));
+            }
         }
         None => {
             let _card = CARD.lock();
-            for role in ["refused buffer", "refused budget", "replaced budget"] {
+            for role in [
+                "refused buffer",
+                "buffer beside a reserve",
+                "capped buffer",
+                "refused budget",
+                "replaced budget",
+            ] {
                 let (mut asker, mut least) = (child(role).spawn().unwrap(), usize::MAX);
                 while asker.try_wait().unwrap().is_none() {
                     least = least.min(context.mem_get_info().unwrap().0);

@@ -7,14 +7,13 @@ use std::sync::{Arc, Mutex};
 use cudarc::driver::sys::{self, CUmemPool_attribute as Attribute, CUmemoryPool, CUresult};
 use cudarc::driver::{CudaContext, DriverError, result};
 
-use super::Cuda;
-use super::driver::check_room;
+use super::{Cuda, room};
 use crate::alloc::allocator::{device_full, for_user};
 use crate::alloc::amount::Limits;
 use crate::alloc::buffer::Device;
 use crate::alloc::raw::lock;
 use crate::alloc::reuse::Reuse;
-use crate::alloc::{Amount, Backend, Error, Level};
+use crate::alloc::{Amount, Error, Level};
 use crate::model::Size;
 
 /// The driver's pool grows in steps of this size, and rounds its limit up to one.
@@ -237,10 +236,7 @@ impl DriverPool {
             }
             other => other.into(),
         };
-        // It may yet fit, since the driver takes back what the process's other pools have to spare.
-        if size > cuda.device_memory()?.free {
-            check_room(bytes).map_err(explain)?;
-        }
+        room::check(self.0.handle, size).map_err(explain)?;
         let mut address = 0;
         // SAFETY: the pool is alive, and it writes to a local.
         let status =
@@ -254,16 +250,9 @@ impl DriverPool {
     }
 
     fn level(&self, current: Attribute, peak: Attribute) -> Result<Level, Error> {
-        let read = |attribute| {
-            let mut bytes = 0u64;
-            // SAFETY: the pool is alive, and these attributes are `u64`s.
-            unsafe { sys::cuMemPoolGetAttribute(self.0.handle, attribute, (&raw mut bytes).cast()) }
-                .result()
-                .map(|()| Size::bytes(bytes))
-        };
         Ok(Level {
-            current: read(current)?,
-            peak: read(peak)?,
+            current: room::read(self.0.handle, current)?,
+            peak: room::read(self.0.handle, peak)?,
         })
     }
 }

@@ -10,9 +10,6 @@ use crate::alloc::buffer::Device;
 use crate::alloc::raw::{Loan, Request};
 use crate::sources::allocators;
 
-/// A request of up to this many bytes is not compared with the size of the device.
-const SMALLEST_DEVICE: usize = 1 << 30;
-
 /// Device memory, allocated and freed in the order of one stream, as cudarc does it. It needs the `cuda` feature.
 #[derive(Clone, Debug)]
 pub struct Cuda {
@@ -41,9 +38,6 @@ impl Cuda {
         self.stream.context().bind_to_thread()?;
         let bytes = request.bytes as usize;
         if self.is_stream_ordered(request.region) {
-            if bytes > SMALLEST_DEVICE && bytes > self.stream.context().total_mem()? {
-                check_room(bytes)?;
-            }
             // SAFETY: the stream is alive, and buffers order their uses after it.
             unsafe { result::malloc_async(self.stream.cu_stream(), bytes) }
         } else {
@@ -100,14 +94,4 @@ pub(super) fn beside_captures<R>(
     swap()?;
     let result = calls();
     swap().and(result)
-}
-
-/// Fails if the current device has no room for a block. Call it before a stream-ordered request that is likely to fail.
-///
-/// The driver's pool takes all the device's free memory before it refuses such a request, which makes other programs
-/// fail meanwhile. A plain request is refused at once.
-#[cold]
-pub(super) fn check_room(bytes: usize) -> Result<(), DriverError> {
-    // SAFETY: nothing uses the block.
-    beside_captures(|| unsafe { result::free_sync(result::malloc_sync(bytes)?) })
 }

@@ -6,10 +6,12 @@
 mod budget;
 mod buffer;
 mod driver;
+mod room;
 
 use std::sync::Arc;
 
-use cudarc::driver::{DriverError, sys::CUresult};
+use cudarc::driver::DriverError;
+use cudarc::driver::sys::{self, CUresult};
 
 pub use self::budget::{Budget, DriverPool};
 pub use self::driver::Cuda;
@@ -23,6 +25,26 @@ use crate::sources::allocators;
 
 impl Sealed for Cuda {}
 
+impl Cuda {
+    /// Fails if a large request would make the driver's pool take the whole device and still not be met.
+    fn check_room(&self, request: Request) -> Result<(), DriverError> {
+        let size = request.size();
+        // A captured request takes no memory yet, and a cap stops the pool without the loss of its reserve.
+        if size <= room::UNCHECKED
+            || !self.is_stream_ordered(request.region)
+            || self.capturing()
+            || budget::explain_refusal(self, size).is_some()
+        {
+            return Ok(());
+        }
+        let (context, mut pool) = (self.stream.context(), std::ptr::null_mut());
+        context.bind_to_thread()?;
+        // SAFETY: it writes to a local.
+        unsafe { sys::cuDeviceGetMemPool(&mut pool, context.cu_device()) }.result()?;
+        room::check(pool, size)
+    }
+}
+
 impl Allocator for Cuda {
     type Backend = Self;
 
@@ -35,7 +57,11 @@ impl Allocator for Cuda {
         if request.guarded {
             allocators::admit(place, requested);
         }
-        let address = allocators::fresh(place, requested, || self.allocate(request), |&at| at);
+        let allocate = || {
+            self.check_room(request)
+                .and_then(|()| self.allocate(request))
+        };
+        let address = allocators::fresh(place, requested, allocate, |&at| at);
         let address = address.map_err(|error| match error {
             DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => {
                 let is_budgeted = self.is_stream_ordered(request.region);

@@ -2,7 +2,8 @@
 //!
 //! A framework launches kernels between its allocations, which drives the guard out of the processor's caches. So
 //! while one thread does all the allocating, and one step judges it, each call only joins a list. That time is the
-//! thread's *turn*. A block that comes and goes within it never enters the table of live blocks.
+//! thread's *turn*. A block that comes and goes within it never enters the table of live blocks, so only one
+//! that outlives the turn can show that the free of an earlier block at its address went unseen.
 //!
 //! Any thread closes the turn before it tells a guard of another block, reads the live blocks or the statistics, or
 //! changes its scopes. So the guard hears of everything in its true order.
