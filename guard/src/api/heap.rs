@@ -54,7 +54,7 @@ impl<A: GlobalAlloc> Heap<A> {
     #[cold]
     #[inline(never)]
     unsafe fn dealloc_recorded(&self, block: *mut u8, layout: Layout) {
-        heap::freeing(block, layout.size());
+        heap::freeing(block, layout);
         // SAFETY: the caller's promises are passed on.
         unsafe { self.0.dealloc(block, layout) }
     }
@@ -68,7 +68,7 @@ impl<A: GlobalAlloc> Heap<A> {
         let new = unsafe { Layout::from_size_align_unchecked(size, layout.align()) };
         // SAFETY: the block has the new layout, and the part beyond the old size is new.
         let resize = move || unsafe { heap::cleared(resize(), new, layout.size()) };
-        heap::resizing(block, (layout.size(), new), resize)
+        heap::resizing(block, (layout, new), resize)
     }
 }
 

@@ -83,7 +83,7 @@ pub(crate) fn allocated(block: *mut u8, layout: Layout, shrunk: bool) {
     }
     keepers::decide();
     if !block.is_null() {
-        heap_sums::count(layout.size().cast_signed(), smallest_block());
+        heap_sums::count(heap_sums::footprint(block, layout), smallest_block());
     }
     // The panic hook's backtrace takes megabytes, which are not the step's doing.
     if block.is_null() || layout.size() < smallest_block() || std::thread::panicking() {
@@ -114,8 +114,9 @@ pub(crate) fn allocated(block: *mut u8, layout: Layout, shrunk: bool) {
 }
 
 #[inline(never)]
-pub(crate) fn freeing(block: *mut u8, size: usize) {
-    heap_sums::count(-size.cast_signed(), smallest_block());
+pub(crate) fn freeing(block: *mut u8, layout: Layout) {
+    heap_sums::count(-heap_sums::footprint(block, layout), smallest_block());
+    let size = layout.size();
     if size < smallest_block() {
         return;
     }
@@ -132,13 +133,14 @@ pub(crate) fn freeing(block: *mut u8, size: usize) {
     }
 }
 
-/// Runs `resize`, which frees `block` of `size` bytes and gives one of the layout `new`, unless it returns null.
+/// Runs `resize`, which frees `block` of the layout `old` and gives one of the layout `new`, unless it returns null.
 #[inline(never)]
 pub(crate) fn resizing(
     block: *mut u8,
-    (size, new): (usize, Layout),
+    (old, new): (Layout, Layout),
     resize: impl FnOnce() -> *mut u8,
 ) -> *mut u8 {
+    let size = old.size();
     let moving = records_all().then(pause::before_move);
     let (young, unjudged) = match (&moving, is_unjudged(size)) {
         (None, _) => (None, None),
@@ -156,7 +158,7 @@ pub(crate) fn resizing(
         young.inspect(|&it| young::put(block as u64, it));
         unjudged.inspect(|&it| unjudged::put(block as u64, it));
     } else {
-        heap_sums::count(-size.cast_signed(), smallest_block());
+        heap_sums::count(-heap_sums::footprint(block, old), smallest_block());
         allocated(resized, new, new.size() <= size);
     }
     resized

@@ -51,9 +51,9 @@ pub(crate) mod heap {
     pub fn allocated(_: *mut u8, _: Layout, _: bool) {}
 
     #[inline]
-    pub fn freeing(_: *mut u8, _: usize) {}
+    pub fn freeing(_: *mut u8, _: Layout) {}
 
-    pub fn resizing(_: *mut u8, _: (usize, Layout), resize: impl FnOnce() -> *mut u8) -> *mut u8 {
+    pub fn resizing(_: *mut u8, _: (Layout, Layout), resize: impl FnOnce() -> *mut u8) -> *mut u8 {
         resize()
     }
 }

@@ -4,6 +4,7 @@
 //! freed on another thread, so only the sum of all slots means anything. A slot keeps its numbers when its
 //! thread ends, and the next thread carries on from them.
 
+use std::alloc::Layout;
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize};
@@ -61,6 +62,30 @@ pub(crate) fn count_quickly(size: usize, change: isize) -> bool {
         sum.store(sum.load(Relaxed).wrapping_add(change), Relaxed);
     }
     size < limit
+}
+
+/// The bytes that a block takes of glibc's `malloc`, but for a header. It maps a large block apart, in whole pages,
+/// and their spare end must not pass for the memory of C libraries.
+///
+/// The block may be another allocator's, so only its address can tell. That misleads for one block in a few hundred.
+#[inline]
+pub(crate) fn footprint(block: *mut u8, layout: Layout) -> isize {
+    const SMALLEST_MAPPED: usize = 128 << 10;
+    const PAGE: usize = 4096;
+    const HEADER: usize = 16;
+    const WORD: usize = size_of::<usize>();
+
+    let (size, align) = (layout.size(), layout.align().max(HEADER));
+    if size < SMALLEST_MAPPED || block.addr() % PAGE != align {
+        return size.cast_signed();
+    }
+    let padding = if align > HEADER {
+        align + 3 * HEADER
+    } else {
+        0
+    };
+    let chunk = (size + WORD).next_multiple_of(HEADER) + padding;
+    (chunk + WORD).next_multiple_of(PAGE).cast_signed()
 }
 
 /// Counts a block, or with a negative size its free. From now on, those below `limit` are counted quickly.

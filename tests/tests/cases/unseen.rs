@@ -111,6 +111,14 @@ test! {
 
 test! {
     #[test]
+    fn the_pages_of_rusts_blocks_are_no_c_librarys() {
+        let ran = assert_caught("mapped_blocks", 101, &["a step leaks on the heap"]);
+        assert!(!ran.stderr.contains("C libraries"), "{}", ran.stderr);
+    }
+}
+
+test! {
+    #[test]
     fn what_a_c_library_keeps_fails() {
         assert_healthy("c_tensors");
         assert_healthy("allowed_c_tensors");

@@ -25,6 +25,7 @@ pub fn shape(name: &str) -> Option<fn()> {
             })
         },
         "endless_log" => || log(50_000, |_| [0u8; 400]),
+        "mapped_blocks" => mapped_blocks,
         "all_of_the_guard" => all_of_the_guard,
         _ => return None,
     })
@@ -146,4 +147,21 @@ fn all_of_the_guard() {
         (0..4).for_each(|_| drop(guard.step(|| block!(8 << 10))));
         black_box((guard.finish(), (step % 10 == 0).then(gpu_guard::stats)));
     });
+}
+
+/// Keeps blocks that glibc maps apart: one that has grown, a plain one and an aligned one. It frees none
+/// first, since glibc would then stop mapping that size.
+#[guarded]
+fn mapped_blocks() {
+    #[derive(Clone)]
+    #[repr(align(64))]
+    struct Line(#[expect(dead_code, reason = "it only takes up room")] [u8; 64]);
+
+    #[steady_state(rule = "no_leak")]
+    for _ in 0..200 {
+        let mut grown = vec![1u8; 128 << 10];
+        grown.push(1);
+        let blocks = black_box((grown, vec![1u8; 256 << 10], vec![Line([1; 64]); 4096]));
+        is_given("leak").then(|| std::mem::forget(blocks));
+    }
 }
