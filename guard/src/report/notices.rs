@@ -25,6 +25,12 @@ pub(crate) fn no_steady_step(name: &str, judge: &Judge) -> Notice {
     }
     let ran = plural(judge.ended_steps(), "step");
     let first = judge.unjudged_steps().saturating_add(1);
+    if judge.ended_steps() >= first {
+        return NoticeKind::NoSteadyStep.saying(format!(
+            "`{name}` judged nothing: it ran {ran}, but each began before the warm-up had ended. Let the \
+             first steps end before you start the others"
+        ));
+    }
     let remedy = match judge.ended_steps() {
         0 => "Run its steps to their end, outside `allow`",
         1 => {

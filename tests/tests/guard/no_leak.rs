@@ -74,6 +74,24 @@ fn fifteen_steps_are_too_few_and_say_so() {
     assert_eq!(run(collecting(), 16, |_| true).violations.len(), 1);
 }
 
+#[tokio::test]
+async fn steps_that_all_overlap_the_warm_up_say_so() {
+    let guard = Arc::new(no_leak().build());
+    let all_begun = Arc::new(tokio::sync::Barrier::new(20));
+    let request = |(guard, all_begun): (Arc<Guard>, Arc<tokio::sync::Barrier>)| async move {
+        guard.step_async(all_begun.wait()).await;
+    };
+    let requests = vec![(guard.clone(), all_begun); 20]
+        .into_iter()
+        .map(request);
+    tokio::task::JoinSet::from_iter(requests).join_all().await;
+    let report = Arc::into_inner(guard).unwrap().finish();
+    assert_says(
+        &report,
+        &["it ran 20 steps, but each began before the warm-up"],
+    );
+}
+
 #[test]
 fn the_threshold_is_a_sites_least_gain() {
     assert_silent(&run(no_leak().threshold(Size::mib(1)), 100, |_| true));
