@@ -69,6 +69,17 @@ test! {
 
 test! {
     #[test]
+    fn a_request_that_stays_open_hides_no_leak_of_a_worker() {
+        for shape in ["passed_request", "open_stream", "burst"] {
+            assert_leak(shape);
+        }
+        assert_healthy("reloading_request");
+        assert_healthy("growing_stream");
+    }
+}
+
+test! {
+    #[test]
     fn a_loop_judges_rayon_wherever_it_runs() {
         assert_leak("async_loop");
         assert_leak("loop_on_thread");

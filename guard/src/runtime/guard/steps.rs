@@ -15,6 +15,9 @@ pub(crate) struct OpenSteps {
     /// Those of futures that wait for their next poll, and the step of each such task.
     suspended: BTreeMap<StepId, OpenStep>,
     tasks: BTreeMap<Key, StepId>,
+    /// The step that began last, and whether any has closed since.
+    last_begun: StepId,
+    is_draining: bool,
     /// The time since the latest step, if the guard judges that. It has that step's threads.
     pub between: Option<OpenStep>,
     /// Each `allow` that is open in any of them. A thread that works for no step in particular may be
@@ -63,6 +66,7 @@ impl OpenStep {
 impl OpenSteps {
     #[inline(always)]
     pub fn open(&mut self, step: StepId, make: impl FnOnce() -> OpenStep) {
+        (self.last_begun, self.is_draining) = (step, false);
         self.running.get_or_insert_with(step, make);
     }
 
@@ -89,6 +93,7 @@ impl OpenSteps {
             });
         }
         self.running.discard(step);
+        self.is_draining = true;
     }
 
     /// Notes that a future's step has come to a thread.
@@ -96,7 +101,7 @@ impl OpenSteps {
     pub fn resume(&mut self, step: StepId, thread: Option<Key>) {
         if let Some(open) = self.suspended.remove(&step) {
             open.task.map(|task| self.tasks.remove(&task));
-            self.open(step, || OpenStep { thread, ..open });
+            (self.running).get_or_insert_with(step, || OpenStep { thread, ..open });
         }
     }
 
@@ -130,13 +135,31 @@ impl OpenSteps {
         steps.filter(|(_, it)| is_it(it)).map(|it| it.0).max()
     }
 
-    /// The step that judges other threads to this extent now. One that is being polled comes first.
+    /// The step that would be the oldest if steps closed in the order in which they began. Any that is older has
+    /// been overtaken.
+    fn next_in_line(&self) -> StepId {
+        let open = self.running.len() + self.suspended.len();
+        StepId((self.last_begun.0 + 1).saturating_sub(open as u64))
+    }
+
+    /// The step that judges other threads to this extent now.
+    ///
+    /// It is the newest, and one that is being polled comes first. But no step may go on taking the workers' blocks
+    /// while others end, since a leak would then look like one gain.
     pub fn reaching(&self, reach: Reach) -> Option<StepId> {
         let suspended = self
             .suspended
             .last_key_value()
             .filter(|it| it.1.reach == reach);
-        (self.newest(|it| it.reach == reach)).or(suspended.map(|it| *it.0))
+        let (polled, next) = (self.newest(|it| it.reach == reach), self.next_in_line());
+        let newest = polled.max(suspended.map(|it| *it.0))?;
+        if !self.is_draining || self.between.is_none() {
+            return polled.filter(|&it| it >= next).or(Some(newest));
+        }
+        let waiting = self.suspended.range(next..).map(|(&step, it)| (step, it));
+        let steps = self.running.iter().chain(waiting.take(1));
+        let in_line = steps.filter(|(step, it)| *step >= next && it.reach == reach);
+        in_line.map(|it| it.0).min().or(Some(StepId::BETWEEN))
     }
 
     /// The newest step of any of these threads and tasks. A task's counts between polls too: that is

@@ -7,6 +7,7 @@
 mod memory;
 mod on_device;
 mod on_host;
+mod overlapping;
 mod unmarked;
 
 use std::collections::VecDeque;
@@ -358,9 +359,14 @@ fn main() {
         "tokio_handler" => own_handler(tokio_handler),
         "ctrlc_handler" => own_handler(|it| ctrlc::set_handler(move || _ = it.send(())).unwrap()),
         "free_in_late_destructor" => free_in_late_destructor(),
-        other => [on_device::shape, on_host::shape, unmarked::shape]
-            .iter()
-            .find_map(|it| it(other))
-            .expect("a shape's name")(),
+        other => [
+            overlapping::shape,
+            on_device::shape,
+            on_host::shape,
+            unmarked::shape,
+        ]
+        .iter()
+        .find_map(|it| it(other))
+        .expect("a shape's name")(),
     }
 }
