@@ -67,7 +67,8 @@ pub(crate) fn count_quickly(size: usize, change: isize) -> bool {
 /// The bytes that a block takes of glibc's `malloc`, but for a header. It maps a large block apart, in whole pages,
 /// and their spare end must not pass for the memory of C libraries.
 ///
-/// The block may be another allocator's, so only its address can tell. That misleads for one block in a few hundred.
+/// The block may be another allocator's, so only its address can tell. That misleads for one block in 256 of
+/// the usual alignment, and by about a page.
 #[inline]
 pub(crate) fn footprint(block: *mut u8, layout: Layout) -> isize {
     const SMALLEST_MAPPED: usize = 128 << 10;

@@ -145,7 +145,9 @@ impl OpenSteps {
     /// The step that judges other threads to this extent now.
     ///
     /// It is the newest, and one that is being polled comes first. But no step may go on taking the workers' blocks
-    /// while others end, since a leak would then look like one gain.
+    /// while others end, since a leak would then look like one gain. So a poll that has been overtaken does not come
+    /// first. And from a close until the next step begins, `no_leak` takes the oldest step that has not been
+    /// overtaken, or else the time between steps.
     pub fn reaching(&self, reach: Reach) -> Option<StepId> {
         let suspended = self
             .suspended
